@@ -1,0 +1,319 @@
+//! What a reader saw: plain, owned data.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{Definition, Value};
+
+/// An owned, immutable copy of what a reader saw.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// When it was taken. No other time in it is later.
+    pub taken_at: SystemTime,
+    /// The segment's identity, limits and use.
+    pub segment: SegmentInfo,
+    /// The slots of live processes, oldest process first.
+    pub slots: Vec<SlotSnapshot>,
+    /// The processes that left most recently, newest first: at least 64 of each sort of exit.
+    pub departures: Vec<Departure>,
+    /// How many processes have left since the segment was created.
+    pub exits: Exits,
+    /// What could not be recorded.
+    pub shortages: Shortages,
+    /// The kinds, by name.
+    pub kinds: Vec<KindSnapshot>,
+}
+
+impl Snapshot {
+    /// The kind called `name`.
+    pub fn kind(&self, name: &str) -> Option<&KindSnapshot> {
+        self.kinds.iter().find(|kind| kind.definition.name == name)
+    }
+
+    /// How long before this snapshot `time` was.
+    pub fn age(&self, time: SystemTime) -> Duration {
+        self.taken_at.duration_since(time).unwrap_or_default()
+    }
+}
+
+/// A segment's identity, limits and use.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SegmentInfo {
+    /// The name or path by which it was opened.
+    pub name: String,
+    /// Random, and different for every segment, whatever its name.
+    pub id: u128,
+    /// The version of its format.
+    pub format_version: u64,
+    /// When it was created.
+    pub created_at: SystemTime,
+    /// When the snapshot that it was restored from was taken.
+    pub restored_from: Option<SystemTime>,
+    /// Whether its name has since been removed, or given to another segment.
+    pub unlinked: bool,
+    /// The size of its file, in bytes.
+    pub size: u64,
+    /// The size that the file may grow to, in bytes.
+    pub max_size: u64,
+    /// How many slots are taken, by live processes or by those not yet folded.
+    pub slots_used: u32,
+    /// How many slots it has.
+    pub max_slots: u32,
+    /// How many bytes of an activity's text a slot keeps.
+    pub activity_bytes: u32,
+    /// How many processes are attached and alive.
+    pub processes: u32,
+}
+
+/// A process, as it described itself when it attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Process {
+    /// Its identity in this segment. Never reused.
+    pub attach_id: u64,
+    /// Its pid, in its own pid namespace.
+    pub pid: u32,
+    /// The inode number of that namespace; 0 if unknown.
+    pub pid_namespace: u64,
+    /// When it attached.
+    pub started_at: SystemTime,
+}
+
+/// One thread's or task's row.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SlotSnapshot {
+    /// The slot's position in the slot table.
+    pub index: u32,
+    /// The process that owns it.
+    pub process: Process,
+    /// The thread that owns it; `None` for a task's slot, or once the thread has ended.
+    pub thread_id: Option<u32>,
+    /// When the thread or task took it.
+    pub started_at: SystemTime,
+    /// The owner's role; empty if it has none.
+    pub role: String,
+    /// The state that the owner last set.
+    pub state: Option<StateSnapshot>,
+    /// What the owner is doing, or did last.
+    pub activity: Option<ActivitySnapshot>,
+    /// What it is waiting for, as `class:event`, outermost first.
+    pub waits: Vec<String>,
+    /// The wait that it entered last, even if it has left it.
+    pub last_wait: Option<String>,
+    /// Names and values, such as `client` and an address.
+    pub attributes: Vec<(String, String)>,
+    /// The long job that it is working through.
+    pub progress: Option<ProgressSnapshot>,
+}
+
+impl SlotSnapshot {
+    /// The activity, unless it has ended.
+    pub fn current_activity(&self) -> Option<&ActivitySnapshot> {
+        self.activity.as_ref().filter(|activity| !activity.ended)
+    }
+
+    /// Whether the owner has no work: its state says so or, lacking a state, it has no activity,
+    /// wait or progress.
+    pub fn is_idle(&self) -> bool {
+        match &self.state {
+            Some(state) => state.idle,
+            None => {
+                self.current_activity().is_none()
+                    && self.waits.is_empty()
+                    && self.progress.is_none()
+            }
+        }
+    }
+}
+
+/// An application-defined state.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StateSnapshot {
+    /// Its name, such as `active`.
+    pub name: String,
+    /// Whether it was declared as a state in which there is no work.
+    pub idle: bool,
+    /// When it began.
+    pub since: SystemTime,
+}
+
+/// What a slot's owner is doing, or did last.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ActivitySnapshot {
+    /// The text, as the server gave it. It may hold secrets and control characters.
+    pub text: String,
+    /// Whether the text was longer than a slot keeps.
+    pub truncated: bool,
+    /// When it began.
+    pub since: SystemTime,
+    /// Whether it is over.
+    pub ended: bool,
+}
+
+/// How far a long job has come.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ProgressSnapshot {
+    /// The job's name.
+    pub name: String,
+    /// Its phase; empty if it has none.
+    pub phase: String,
+    /// The units of work done.
+    pub done: u64,
+    /// The units of work in all; 0 if unknown.
+    pub total: u64,
+    /// When the job began.
+    pub since: SystemTime,
+}
+
+/// A process that has gone.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Departure {
+    /// Its slot as it left it. Of several, the one with the newest unfinished activity.
+    pub slot: SlotSnapshot,
+    /// Whether it said that it was leaving. If not, it was killed, crashed, or called `_exit` or
+    /// `exec`.
+    pub orderly: bool,
+    /// When it said so; else when a fold noticed that it had gone; `None` until then.
+    pub left_at: Option<SystemTime>,
+}
+
+/// How many processes have left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exits {
+    /// Those that said that they were leaving.
+    pub orderly: u64,
+    /// Those that did not.
+    pub unexplained: u64,
+}
+
+/// How often something could not be recorded as asked, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shortages {
+    /// Updates lost, whatever the cause.
+    pub dropped_updates: u64,
+    /// Times that a thread or task found no free slot.
+    pub slots: u64,
+    /// Times that the segment needed to grow and could not.
+    pub memory: u64,
+    /// Times that a process could not attach: it could not reopen or lock the file.
+    pub attach: u64,
+    /// Updates sent to an overflow series because their kind was at its series limit.
+    pub series: u64,
+    /// Updates sent to an overflow series because their labels were too long or did not fit the kind.
+    pub labels: u64,
+    /// Values refused: NaN, out of range, or a negative increment.
+    pub values: u64,
+    /// Waits and attributes that a slot had no room for.
+    pub slot_details: u64,
+}
+
+impl Shortages {
+    /// Each count with the name of its field.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        [
+            ("dropped_updates", self.dropped_updates),
+            ("slots", self.slots),
+            ("memory", self.memory),
+            ("attach", self.attach),
+            ("series", self.series),
+            ("labels", self.labels),
+            ("values", self.values),
+            ("slot_details", self.slot_details),
+        ]
+        .into_iter()
+    }
+}
+
+/// One kind and its series.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct KindSnapshot {
+    /// The newest definition in use. Values are in the order of its fields.
+    pub definition: Definition,
+    /// How many other definitions the segment still holds, as during a redeploy.
+    pub other_definitions: u32,
+    /// How many series it may have now.
+    pub series_limit: u32,
+    /// How many series it has discarded to make room.
+    pub evicted: u64,
+    /// When it was first registered.
+    pub created_at: SystemTime,
+    /// When it was last reset as a whole.
+    pub reset_at: Option<SystemTime>,
+    /// When its minimums and maximums were last reset alone, as a whole.
+    pub extremes_reset_at: Option<SystemTime>,
+    /// Its series, in no particular order. The overflow series is there only once it has been used.
+    pub series: Vec<SeriesSnapshot>,
+}
+
+impl KindSnapshot {
+    /// The series with these label values. This searches; iterate to visit many.
+    pub fn get(&self, labels: &[impl AsRef<str>]) -> Option<&SeriesSnapshot> {
+        let wanted = || labels.iter().map(AsRef::as_ref);
+        let mut ordinary = self.series.iter().filter(|series| !series.overflow);
+        ordinary.find(|series| series.labels.iter().map(String::as_str).eq(wanted()))
+    }
+
+    /// The series that takes the updates for which there was no room, if there were any.
+    pub fn overflow(&self) -> Option<&SeriesSnapshot> {
+        self.series.iter().find(|series| series.overflow)
+    }
+
+    /// The name and value of each label of `series`.
+    pub fn labels_of<'a>(
+        &'a self,
+        series: &'a SeriesSnapshot,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        shmstat_layout::definition::label_pairs(&self.definition, &series.labels)
+    }
+}
+
+/// One set of label values, and the value of each field.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SeriesSnapshot {
+    /// The label values; none in a fixed kind and in the overflow series.
+    pub labels: Vec<String>,
+    /// Whether this is the kind's overflow series.
+    pub overflow: bool,
+    /// The text that was stored with the series, such as a query's.
+    pub text: Option<String>,
+    /// When it was created. A series that is removed and used again is created again.
+    pub created_at: SystemTime,
+    /// When it was last reset, alone or with its kind.
+    pub reset_at: Option<SystemTime>,
+    /// When its minimums and maximums were last reset alone.
+    pub extremes_reset_at: Option<SystemTime>,
+    /// Whether a writer changed it so fast that part of an update may be missing.
+    pub unsettled: bool,
+    /// Each field over all processes, live and exited.
+    pub total: Vec<Value>,
+    /// Each field over the live processes.
+    pub live: Vec<Value>,
+    /// Each field over the processes that have gone.
+    pub exited: Vec<Value>,
+    /// Each live process's part: on request, and always if a gauge is combined as `Each`.
+    pub shares: Vec<Share>,
+}
+
+/// One live process's part of a series.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Share {
+    /// The process.
+    pub process: Process,
+    /// Its role; empty if it has none.
+    pub role: String,
+    /// When its view was restarted. The values then count from that time.
+    pub restarted_at: Option<SystemTime>,
+    /// Each field.
+    pub values: Vec<Value>,
+}

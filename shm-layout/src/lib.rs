@@ -1,0 +1,3 @@
+//! The shmstat segment format and its protocols.
+pub mod definition;
+pub mod value;
