@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+#[cfg(feature = "files")]
+use crate::files::text;
 use crate::{Definition, Value};
 
 /// An owned, immutable copy of what a reader saw.
@@ -38,17 +40,21 @@ impl Snapshot {
 
 /// A segment's identity, limits and use.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SegmentInfo {
     /// The name or path by which it was opened.
     pub name: String,
     /// Random, and different for every segment, whatever its name.
+    #[cfg_attr(feature = "files", serde(with = "text::id"))]
     pub id: u128,
     /// The version of its format.
     pub format_version: u64,
     /// When it was created.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub created_at: SystemTime,
     /// When the snapshot that it was restored from was taken.
+    #[cfg_attr(feature = "files", serde(default, with = "text::optional_time"))]
     pub restored_from: Option<SystemTime>,
     /// Whether its name has since been removed, or given to another segment.
     pub unlinked: bool,
@@ -68,6 +74,7 @@ pub struct SegmentInfo {
 
 /// A process, as it described itself when it attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Process {
     /// Its identity in this segment. Never reused.
@@ -77,11 +84,13 @@ pub struct Process {
     /// The inode number of that namespace; 0 if unknown.
     pub pid_namespace: u64,
     /// When it attached.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub started_at: SystemTime,
 }
 
 /// One thread's or task's row.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SlotSnapshot {
     /// The slot's position in the slot table.
@@ -91,6 +100,7 @@ pub struct SlotSnapshot {
     /// The thread that owns it; `None` for a task's slot, or once the thread has ended.
     pub thread_id: Option<u32>,
     /// When the thread or task took it.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub started_at: SystemTime,
     /// The owner's role; empty if it has none.
     pub role: String,
@@ -130,6 +140,7 @@ impl SlotSnapshot {
 
 /// An application-defined state.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct StateSnapshot {
     /// Its name, such as `active`.
@@ -137,11 +148,13 @@ pub struct StateSnapshot {
     /// Whether it was declared as a state in which there is no work.
     pub idle: bool,
     /// When it began.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub since: SystemTime,
 }
 
 /// What a slot's owner is doing, or did last.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ActivitySnapshot {
     /// The text, as the server gave it. It may hold secrets and control characters.
@@ -149,6 +162,7 @@ pub struct ActivitySnapshot {
     /// Whether the text was longer than a slot keeps.
     pub truncated: bool,
     /// When it began.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub since: SystemTime,
     /// Whether it is over.
     pub ended: bool,
@@ -156,6 +170,7 @@ pub struct ActivitySnapshot {
 
 /// How far a long job has come.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ProgressSnapshot {
     /// The job's name.
@@ -167,11 +182,13 @@ pub struct ProgressSnapshot {
     /// The units of work in all; 0 if unknown.
     pub total: u64,
     /// When the job began.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub since: SystemTime,
 }
 
 /// A process that has gone.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Departure {
     /// Its slot as it left it. Of several, the one with the newest unfinished activity.
@@ -180,11 +197,13 @@ pub struct Departure {
     /// `exec`.
     pub orderly: bool,
     /// When it said so; else when a fold noticed that it had gone; `None` until then.
+    #[cfg_attr(feature = "files", serde(default, with = "text::optional_time"))]
     pub left_at: Option<SystemTime>,
 }
 
 /// How many processes have left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Exits {
     /// Those that said that they were leaving.
@@ -195,6 +214,7 @@ pub struct Exits {
 
 /// How often something could not be recorded as asked, by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Shortages {
     /// Updates lost, whatever the cause.

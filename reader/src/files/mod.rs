@@ -1,0 +1,194 @@
+//! Snapshot files: the JSON format that `docs/snapshot-files.md` describes.
+//!
+//! `kind`, `field`, `values` and `text` spell out the format, `checksum` notices damage that
+//! leaves valid JSON, and `replace` puts a file in place.
+
+mod checksum;
+mod error;
+mod field;
+mod kind;
+mod replace;
+#[cfg(test)]
+mod tests;
+pub(crate) mod text;
+mod values;
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Departure, Exits, SegmentInfo, Shortages, SlotSnapshot, Snapshot};
+pub use error::{FileError, FileErrorKind};
+use kind::KindRecord;
+
+const FORMAT: &str = "shmstat-snapshot";
+/// Raised only by a change that an older reader would misread: it ignores keys it does not know.
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Document<'a> {
+    format: Cow<'a, str>,
+    version: u64,
+    #[serde(with = "text::time")]
+    taken_at: SystemTime,
+    segment: Cow<'a, SegmentInfo>,
+    slots: Cow<'a, [SlotSnapshot]>,
+    departures: Cow<'a, [Departure]>,
+    exits: Exits,
+    shortages: Shortages,
+    #[serde(borrow)]
+    kinds: Vec<KindRecord<'a>>,
+}
+
+/// What every version of the format has.
+#[derive(Deserialize)]
+struct Preamble {
+    format: Option<serde_json::Value>,
+    version: Option<serde_json::Value>,
+}
+
+/// Which snapshot a file holds.
+#[derive(Deserialize)]
+struct Origin {
+    #[serde(with = "text::time")]
+    taken_at: SystemTime,
+    segment: SegmentInfo,
+}
+
+impl Snapshot {
+    /// Writes a snapshot file. After a crash or a power cut, `path` holds either what it held or
+    /// the whole of this snapshot; once this has returned, the latter.
+    ///
+    /// A new file has mode 0600, because activity text can hold secrets. One that is replaced keeps
+    /// its mode, owner and group.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let path = path.as_ref();
+        replace::replace(path, |file| self.write_json(file))
+            .map_err(|error| FileErrorKind::Io(error).saving(path))
+    }
+
+    /// Like [`save`](Self::save), but replaces only a file whose totals this snapshot carries on:
+    /// one saved from the same segment, or the one that the segment was restored from. So a server
+    /// that has started empty by mistake cannot destroy the totals that it should have restored.
+    pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let path = path.as_ref();
+        match self.carries_on(path) {
+            Err(FileErrorKind::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
+            checked => checked.map_err(|cause| cause.saving(path))?,
+        }
+        self.save(path)
+    }
+
+    fn carries_on(&self, path: &Path) -> Result<(), FileErrorKind> {
+        replace::regular_file(path)?;
+        let json = read_json_text(File::open(path)?)?;
+        let saved: Origin = decode(&json)?;
+        let same_segment = saved.segment.id == self.segment.id;
+        if same_segment || self.segment.restored_from == Some(saved.taken_at) {
+            Ok(())
+        } else {
+            Err(FileErrorKind::OtherSegment)
+        }
+    }
+
+    /// Reads a snapshot file, or says what is wrong with it. What it returns is consistent: every
+    /// series fits its kind's definition, and no kind or series is there twice.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        let file = File::open(path).map_err(FileErrorKind::Io);
+        file.and_then(parse)
+            .map_err(|cause| cause.loading(Some(path)))
+    }
+
+    /// Writes the text of a snapshot file to `writer`, which need not be buffered.
+    pub fn write_json(&self, writer: impl Write) -> io::Result<()> {
+        let document = Document {
+            format: FORMAT.into(),
+            version: VERSION,
+            taken_at: self.taken_at,
+            segment: Cow::Borrowed(&self.segment),
+            slots: Cow::Borrowed(&self.slots),
+            departures: Cow::Borrowed(&self.departures),
+            exits: self.exits,
+            shortages: self.shortages,
+            kinds: self.kinds.iter().map(KindRecord::new).collect(),
+        };
+        let mut writer = BufWriter::new(writer);
+        serde_json::to_writer(&mut writer, &document)?;
+        writer.write_all(b"\n")?;
+        writer.flush()
+    }
+
+    /// Reads the text of a snapshot file from `reader`, and checks it as [`load`](Self::load) does.
+    pub fn read_json(reader: impl Read) -> Result<Self, FileError> {
+        parse(reader).map_err(|cause| cause.loading(None))
+    }
+}
+
+/// Reads the whole of a snapshot file of a known version, less any byte order mark.
+fn read_json_text(reader: impl Read) -> Result<Vec<u8>, FileErrorKind> {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    let mut reader = BufReader::new(reader);
+    if reader.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+        reader.consume(BYTE_ORDER_MARK.len());
+    }
+    // Refuse something else, which may be endless, before reading it all.
+    if !matches!(reader.fill_buf()?.trim_ascii_start(), [] | [b'{', ..]) {
+        return Err(FileErrorKind::Foreign);
+    }
+    let mut json = Vec::new();
+    reader.read_to_end(&mut json)?;
+    let preamble: Preamble = decode(&json)?;
+    if preamble.format.is_none_or(|format| format != FORMAT) {
+        return Err(FileErrorKind::Foreign);
+    }
+    match preamble.version.and_then(|version| version.as_u64()) {
+        Some(VERSION) => Ok(json),
+        Some(version) if version > VERSION => Err(FileErrorKind::TooNew(version)),
+        _ => Err(FileErrorKind::Damaged("it has no valid version".into())),
+    }
+}
+
+fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, FileErrorKind> {
+    serde_json::from_slice(json).map_err(|error| {
+        let ends_inside_number = matches!(json.last(), Some(b'.' | b'e' | b'+' | b'-'));
+        if error.is_eof() || ends_inside_number {
+            FileErrorKind::CutOff
+        } else {
+            FileErrorKind::Damaged(error.to_string())
+        }
+    })
+}
+
+fn parse(reader: impl Read) -> Result<Snapshot, FileErrorKind> {
+    let json = read_json_text(reader)?;
+    let document: Document = decode(&json)?;
+    let kinds = document.kinds.into_iter().map(KindRecord::into_kind);
+    let mut kinds = kinds
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(FileErrorKind::Damaged)?;
+    kinds.sort_by(|a, b| a.definition.name.cmp(&b.definition.name));
+    if let Some(name) = repeated(kinds.iter().map(|kind| &kind.definition.name)) {
+        let cause = format!("kind {name:?} is there twice");
+        return Err(FileErrorKind::Damaged(cause));
+    }
+    Ok(Snapshot {
+        taken_at: document.taken_at,
+        segment: document.segment.into_owned(),
+        slots: document.slots.into_owned(),
+        departures: document.departures.into_owned(),
+        exits: document.exits,
+        shortages: document.shortages,
+        kinds,
+    })
+}
+
+/// The first item that equals an earlier one.
+fn repeated<T: Copy + Eq + std::hash::Hash>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    let mut seen = std::collections::HashSet::new();
+    items.find(|&item| !seen.insert(item))
+}
