@@ -1,0 +1,170 @@
+//! `shmstat info`
+
+use std::io::{self, Write};
+
+use serde_json::{Value as Json, json};
+use shmstat_reader::{KindSnapshot, Snapshot};
+
+use crate::table::{Column, Table};
+use crate::{json, source, units};
+
+/// Show a segment's limits, how much of each is used, and what could not be recorded
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "NAME", help = source::HELP)]
+    source: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
+        let snapshot = source::read(&self.source, false)?;
+        if self.json {
+            return Ok(json::write(out, &to_json(&snapshot))?);
+        }
+        write_segment(out, &snapshot)?;
+        write_section(out, &shortages(&snapshot))?;
+        Ok(write_section(out, &kinds(&snapshot))?)
+    }
+}
+
+fn write_section(out: &mut dyn Write, table: &Table) -> io::Result<()> {
+    if table.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    table.write(out)
+}
+
+fn write_segment(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
+    let (segment, exits) = (&snapshot.segment, snapshot.exits);
+    let mut table = Table::new([Column::left(""), Column::left("")]);
+    let mut row = |title: &str, value: String| table.row([title, &value]);
+    let unlinked = if segment.unlinked {
+        " (since removed)"
+    } else {
+        ""
+    };
+    row("Segment", format!("{}{unlinked}", segment.name));
+    row("Id", format!("{:032x}", segment.id));
+    row("Format", segment.format_version.to_string());
+    row("Read at", units::time(snapshot.taken_at));
+    let age = units::duration(snapshot.age(segment.created_at));
+    row(
+        "Created",
+        format!("{} ({age} earlier)", units::time(segment.created_at)),
+    );
+    if let Some(time) = segment.restored_from {
+        row(
+            "Restored",
+            format!("from a snapshot of {}", units::time(time)),
+        );
+    }
+    let [size, max_size] = [segment.size, segment.max_size].map(|n| units::bytes(n as f64));
+    row("Size", format!("{size} of {max_size}"));
+    row(
+        "Slots",
+        format!("{} of {}", segment.slots_used, segment.max_slots),
+    );
+    row(
+        "Activity",
+        format!("up to {} bytes", segment.activity_bytes),
+    );
+    row("Processes", segment.processes.to_string());
+    row(
+        "Exits",
+        format!(
+            "{} orderly, {} unexplained",
+            exits.orderly, exits.unexplained
+        ),
+    );
+    let short = snapshot.shortages.iter().any(|(_, count)| count > 0);
+    row("Shortages", if short { "see below" } else { "none" }.into());
+    table.write(out)
+}
+
+fn shortages(snapshot: &Snapshot) -> Table {
+    let columns = [
+        Column::left("SHORTAGE"),
+        Column::right("COUNT"),
+        Column::left("MEANING"),
+    ];
+    let mut table = Table::new(columns);
+    for (name, count) in snapshot.shortages.iter().filter(|&(_, count)| count > 0) {
+        table.row([name, &count.to_string(), meaning(name)]);
+    }
+    table
+}
+
+fn meaning(shortage: &str) -> &'static str {
+    match shortage {
+        "dropped_updates" => "updates were lost, for the other causes here",
+        "slots" => "no slot was free; create the segment with more",
+        "memory" => "the segment could not grow; raise its size limit, or free its file system",
+        "attach" => "a process could not reopen or lock the file; check its owner and mode",
+        "series" => "updates went to an overflow series; see shmstat limit",
+        "labels" => "labels were too long or did not fit; updates went to an overflow series",
+        "values" => "values were refused: NaN, out of range, or a negative increment",
+        "slot_details" => "a slot had no room for a wait or an attribute",
+        _ => "",
+    }
+}
+
+fn kinds(snapshot: &Snapshot) -> Table {
+    let mut table = Table::new([
+        Column::left("KIND"),
+        Column::right("FIELDS"),
+        Column::right("SERIES"),
+        Column::right("LIMIT"),
+        Column::left("RESET").optional(),
+        Column::left("NOTE").optional(),
+    ]);
+    for kind in &snapshot.kinds {
+        let definitions = u64::from(kind.other_definitions) + 1;
+        let notes = [
+            kind.overflow().map(|_| "has overflowed".into()),
+            (kind.evicted > 0).then(|| format!("{} evicted", kind.evicted)),
+            (definitions > 1).then(|| format!("{definitions} definitions")),
+            kind.definition.transient.then(|| "never restored".into()),
+        ];
+        let limit = (!kind.definition.is_fixed()).then(|| kind.series_limit.to_string());
+        table.row([
+            kind.definition.name.clone(),
+            kind.definition.fields.len().to_string(),
+            series_count(kind).to_string(),
+            limit.unwrap_or_default(),
+            kind.reset_at.map(units::time).unwrap_or_default(),
+            Vec::from_iter(notes.into_iter().flatten()).join(", "),
+        ]);
+    }
+    table
+}
+
+/// The overflow series does not count against the limit.
+fn series_count(kind: &KindSnapshot) -> usize {
+    kind.series.iter().filter(|series| !series.overflow).count()
+}
+
+fn to_json(snapshot: &Snapshot) -> Json {
+    let kinds = snapshot.kinds.iter().map(|kind| {
+        json!({
+            "name": kind.definition.name,
+            "series": series_count(kind),
+            "series_limit": kind.series_limit,
+            "overflowed": kind.overflow().is_some(),
+            "evicted": kind.evicted,
+            "other_definitions": kind.other_definitions,
+            "transient": kind.definition.transient,
+            "reset_at": json::time(kind.reset_at),
+        })
+    });
+    json!({
+        "taken_at": json::time(snapshot.taken_at),
+        "segment": snapshot.segment,
+        "exits": snapshot.exits,
+        "shortages": snapshot.shortages,
+        "kinds": kinds.collect::<Json>(),
+    })
+}

@@ -1,0 +1,42 @@
+//! One module for each command: its arguments, and a `run` that prints to `out`.
+//!
+//! `out` is standard output, buffered. A command that goes on running flushes it.
+
+mod diff;
+mod info;
+mod ps;
+mod stats;
+
+use std::io::Write;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Ps(ps::Args),
+    Stats(stats::Args),
+    Info(info::Args),
+    Diff(diff::Args),
+    /// Print a script that completes commands and options in your shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
+        match self {
+            Self::Ps(args) => args.run(out),
+            Self::Stats(args) => args.run(out),
+            Self::Info(args) => args.run(out),
+            Self::Diff(args) => args.run(out),
+            Self::Completions { shell } => completions(shell, out),
+        }
+    }
+}
+
+fn completions(shell: clap_complete::Shell, out: &mut dyn Write) -> anyhow::Result<()> {
+    let mut command = <crate::Cli as clap::CommandFactory>::command();
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "shmstat", &mut script);
+    Ok(out.write_all(&script)?)
+}

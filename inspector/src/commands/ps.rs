@@ -1,0 +1,204 @@
+//! `shmstat ps`
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use serde_json::{Value as Json, json};
+use shmstat_reader::{Departure, ProgressSnapshot, SlotSnapshot, Snapshot};
+
+use crate::table::{Column, Table};
+use crate::{json, source, units};
+
+/// Show what each process is doing
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "NAME", help = source::HELP)]
+    source: String,
+    /// Show the processes that left most recently, and what they were doing
+    #[arg(long)]
+    exited: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
+        let snapshot = source::read(&self.source, false)?;
+        let slots = snapshot.slots.iter();
+        let slots = slots.map(|slot| slot_json(&snapshot, slot));
+        let departures = snapshot.departures.iter();
+        let departures = departures.map(|departure| departure_json(&snapshot, departure));
+        Ok(match (self.exited, self.json) {
+            (false, false) => write_slots(out, &snapshot),
+            (false, true) => json::write(out, &json::Lazy(slots)),
+            (true, false) => write_departures(out, &snapshot),
+            (true, true) => json::write(out, &json::Lazy(departures)),
+        }?)
+    }
+}
+
+pub fn write_slots(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
+    let attributes = Attributes::of(snapshot.slots.iter());
+    let first = [
+        Column::right("PID"),
+        Column::right("THREAD").optional(),
+        Column::left("ROLE"),
+        Column::right("UPTIME"),
+        Column::left("STATE"),
+        Column::right("FOR"),
+        Column::left("WAIT"),
+    ];
+    let mut table = attributes.table(first);
+    for slot in &snapshot.slots {
+        let pid = slot.process.pid;
+        let thread = slot.thread_id.filter(|&thread| thread != pid);
+        let since = slot.current_activity().map(|activity| activity.since);
+        let since = since.or(slot.state.as_ref().map(|state| state.since));
+        let first = [
+            pid.to_string(),
+            thread.map(|id| id.to_string()).unwrap_or_default(),
+            slot.role.clone(),
+            units::duration(snapshot.age(slot.process.started_at)),
+            state(slot).unwrap_or_default().into(),
+            since.map_or(String::new(), |since| units::duration(snapshot.age(since))),
+            slot.waits.join(">"),
+        ];
+        table.row(attributes.row(first, slot));
+    }
+    table.write(out)
+}
+
+pub fn write_departures(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
+    let attributes = Attributes::of(snapshot.departures.iter().map(|departure| &departure.slot));
+    let first = [
+        Column::right("PID"),
+        Column::left("ROLE"),
+        Column::left("EXIT"),
+        Column::right("AGO"),
+        Column::left("STATE"),
+        Column::left("WAIT"),
+    ];
+    let mut table = attributes.table(first);
+    for departure in &snapshot.departures {
+        let slot = &departure.slot;
+        let ago = departure.left_at.map(|left| snapshot.age(left));
+        let wait = match (&slot.waits[..], &slot.last_wait) {
+            ([], Some(last)) => format!("({last})"),
+            (waits, _) => waits.join(">"),
+        };
+        let first = [
+            slot.process.pid.to_string(),
+            slot.role.clone(),
+            if departure.orderly {
+                "orderly"
+            } else {
+                "unexplained"
+            }
+            .into(),
+            ago.map(units::duration).unwrap_or_default(),
+            state(slot).unwrap_or_default().into(),
+            wait,
+        ];
+        table.row(attributes.row(first, slot));
+    }
+    table.write(out)
+}
+
+/// The attribute names in use, which with progress and activity make the last columns.
+struct Attributes<'a>(BTreeSet<&'a str>);
+
+impl<'a> Attributes<'a> {
+    fn of(slots: impl Iterator<Item = &'a SlotSnapshot>) -> Self {
+        let attributes = slots.flat_map(|slot| &slot.attributes);
+        Self(attributes.map(|(name, _)| name.as_str()).collect())
+    }
+
+    fn table(&self, first: impl IntoIterator<Item = Column>) -> Table {
+        let names = self.0.iter().map(|name| Column::left(name.to_uppercase()));
+        let last = [
+            Column::left("PROGRESS").optional(),
+            Column::left("ACTIVITY").cut(),
+        ];
+        Table::new(first.into_iter().chain(names).chain(last))
+    }
+
+    fn row(&self, first: impl Into<Vec<String>>, slot: &SlotSnapshot) -> Vec<String> {
+        let mut row = first.into();
+        row.extend(self.0.iter().map(|wanted| {
+            let found = slot.attributes.iter().find(|(name, _)| name == wanted);
+            found.map(|(_, value)| value.clone()).unwrap_or_default()
+        }));
+        row.push(slot.progress.as_ref().map(progress).unwrap_or_default());
+        row.extend(slot.activity.as_ref().map(|activity| {
+            let text = activity.text.clone() + if activity.truncated { "…" } else { "" };
+            if activity.ended {
+                format!("({text})")
+            } else {
+                text
+            }
+        }));
+        row
+    }
+}
+
+fn state(slot: &SlotSnapshot) -> Option<&str> {
+    slot.state.as_ref().map(|state| state.name.as_str())
+}
+
+fn progress(progress: &ProgressSnapshot) -> String {
+    let ProgressSnapshot {
+        name,
+        phase,
+        done,
+        total,
+        ..
+    } = progress;
+    let colon = if phase.is_empty() { "" } else { ":" };
+    match (u128::from(*done) * 100).checked_div(u128::from(*total)) {
+        Some(percent) => format!("{name}{colon}{phase} {done}/{total} {percent}%"),
+        None => format!("{name}{colon}{phase} {done}"),
+    }
+}
+
+fn slot_json(snapshot: &Snapshot, slot: &SlotSnapshot) -> Json {
+    let activity = slot.current_activity();
+    let progress = slot.progress.as_ref().map(|progress| {
+        json!({
+            "name": progress.name,
+            "phase": progress.phase,
+            "done": progress.done,
+            "total": progress.total,
+            "since": json::time(progress.since),
+        })
+    });
+    json!({
+        "pid": slot.process.pid,
+        "attach_id": slot.process.attach_id,
+        "thread_id": slot.thread_id,
+        "role": slot.role,
+        "started_at": json::time(slot.process.started_at),
+        "state": state(slot),
+        "state_since": json::time(slot.state.as_ref().map(|state| state.since)),
+        "idle": slot.is_idle(),
+        "activity": activity.map(|activity| &activity.text),
+        "activity_since": json::time(activity.map(|activity| activity.since)),
+        "activity_seconds": activity.map(|activity| snapshot.age(activity.since).as_secs_f64()),
+        "activity_truncated": slot.activity.as_ref().is_some_and(|activity| activity.truncated),
+        "last_activity": slot.activity.as_ref().map(|activity| &activity.text),
+        "wait": slot.waits.last(),
+        "waits": slot.waits,
+        "last_wait": slot.last_wait,
+        "attributes": slot.attributes.iter().cloned().collect::<Json>(),
+        "progress": progress,
+    })
+}
+
+fn departure_json(snapshot: &Snapshot, departure: &Departure) -> Json {
+    let mut row = slot_json(snapshot, &departure.slot);
+    // The moment of an unexplained exit is not known, so neither is how long the activity ran.
+    row["activity_seconds"] = Json::Null;
+    row["orderly"] = departure.orderly.into();
+    row["left_at"] = json::time(departure.left_at);
+    row
+}

@@ -1,0 +1,58 @@
+//! The `shmstat` command, as a function, so that other packages can ship it too.
+//!
+//! `commands` has a module for each command. They share `source` (a segment or a snapshot file),
+//! `select` (globs and label filters), `merge` (`--by`), and the means of output: `table`, `json`,
+//! `units` and `text`.
+#![deny(unsafe_code)]
+#![warn(missing_docs)]
+
+mod commands;
+mod json;
+mod merge;
+mod select;
+mod source;
+mod table;
+mod text;
+mod units;
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+
+use clap::Parser;
+
+/// Inspect the statistics of a multi-process server.
+#[derive(Parser)]
+#[command(name = "shmstat", bin_name = "shmstat", version)]
+#[command(after_help = "To see it at work: shmstat demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+/// Runs a command line, of which the first word is the program's name, and returns its exit status:
+/// 0 for success, 1 for a failure, 2 for a mistake in the arguments.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    let cli = match Cli::try_parse_from(args.into_iter().map(Into::into)) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let mut out = BufWriter::new(io::stdout());
+    let result = cli.command.run(&mut out);
+    let flushed = out.flush();
+    match result.and_then(|()| Ok(flushed?)) {
+        Ok(()) => 0,
+        Err(error) if is_closed_pipe(&error) => 0,
+        Err(error) => {
+            text::warn(format_args!("{error:#}"));
+            1
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|e| e.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
