@@ -57,6 +57,8 @@ fn a_reformatted_and_reordered_file_loads() {
     json["kinds"][0]["series"].as_array_mut().unwrap().reverse();
     json["kinds"].as_array_mut().unwrap().reverse();
     json["kinds"][0]["added_later"] = json!([1]);
+    assert_eq!(json["taken_at"], "2027-01-15T08:01:40.123456789Z");
+    json["taken_at"] = json!("2027-01-15 13:31:40.123456789+05:30");
     json.sort_all_objects();
     let text = format!("\u{feff}\n{json:#}\n").replace('\n', "\r\n");
     saved.kinds[0].series.reverse();
@@ -106,6 +108,7 @@ fn an_inconsistent_file_is_refused_with_its_cause() {
         ("/version", json!(2), "format version 2, and this shmstat reads version 1; upgrade"),
         ("/version", json!("1"), "no valid version"),
         ("/taken_at", json!("noon"), "expected a time such as"),
+        ("/taken_at", json!("1969-12-31T23:59:59Z"), "expected a time such as"),
         ("/kinds", json!([http, http]), r#"kind "http" is there twice"#),
         ("/kinds/0/labels", json!(["a", "a"]), r#"label "a" is there twice"#),
         ("/kinds/0/evict_by", json!("calls"), "which is not a field"),

@@ -4,29 +4,28 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-/// RFC 3339 in UTC, to the nanosecond.
+/// RFC 3339, from 1970 on. Written in UTC, to the nanosecond.
 pub(crate) mod time {
+    use jiff::Timestamp;
+
     use super::*;
 
     pub(crate) fn serialize<S: Serializer>(time: &SystemTime, out: S) -> Result<S::Ok, S::Error> {
-        // The formatter panics outside the years that it can write.
-        const YEAR_10000: u64 = 253_402_300_800;
-        match time.duration_since(UNIX_EPOCH) {
-            Ok(age) if age.as_secs() < YEAR_10000 => {
-                out.collect_str(&humantime::format_rfc3339_nanos(*time))
-            }
+        match Timestamp::try_from(*time) {
+            Ok(stamp) if *time >= UNIX_EPOCH => out.collect_str(&format_args!("{stamp:.9}")),
             _ => Err(ser::Error::custom("a time is before 1970 or after 9999")),
         }
     }
 
     pub(crate) fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<SystemTime, D::Error> {
         let text = String::deserialize(input)?;
-        humantime::parse_rfc3339(&text).map_err(|_| {
-            de::Error::invalid_value(
+        match text.parse::<Timestamp>() {
+            Ok(stamp) if stamp >= Timestamp::UNIX_EPOCH => Ok(stamp.into()),
+            _ => Err(de::Error::invalid_value(
                 de::Unexpected::Str(&text),
                 &"a time such as 2026-01-31T12:00:00.5Z",
-            )
-        })
+            )),
+        }
     }
 }
 
