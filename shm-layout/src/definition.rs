@@ -62,10 +62,7 @@ impl Definition {
     /// Adds a label.
     #[must_use]
     pub fn label(mut self, name: impl Into<String>) -> Self {
-        let before_role = self
-            .labels
-            .len()
-            .saturating_sub(usize::from(self.role_label));
+        let before_role = self.labels.len().saturating_sub(usize::from(self.role_label));
         self.labels.insert(before_role, name.into());
         self
     }
@@ -145,12 +142,8 @@ impl Definition {
 
 /// `name` as Prometheus accepts it: other characters than letters, digits and `_` become `_`.
 pub fn exported_identifier(name: &str) -> String {
-    let lead = name
-        .starts_with(|c: char| c.is_ascii_digit())
-        .then_some('_');
-    let rest = name
-        .chars()
-        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    let lead = name.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
+    let rest = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
     lead.into_iter().chain(rest).collect()
 }
 
@@ -208,10 +201,7 @@ impl Field {
 
     /// An integer that each process sets, and that goes when the process does.
     pub fn gauge(name: impl Into<String>, combine: Combine) -> Self {
-        let field_type = FieldType::Gauge {
-            combine,
-            outlives: false,
-        };
+        let field_type = FieldType::Gauge { combine, outlives: false };
         Self::new(name, field_type, Number::Integer)
     }
 
@@ -273,6 +263,12 @@ impl Field {
     pub fn exported_type(mut self, exported_type: ExportedType) -> Self {
         self.exported_type = exported_type;
         self
+    }
+
+    /// Whether `other` would carry on this field's totals: only its help or its export differs.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.name, &self.field_type, self.number, &self.unit)
+            == (&other.name, &other.field_type, other.number, &other.unit)
     }
 
     /// A histogram's upper bounds; empty for other fields.

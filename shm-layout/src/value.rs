@@ -71,9 +71,7 @@ impl Buckets {
 
     /// How many values were observed.
     pub fn count(&self) -> u64 {
-        self.counts
-            .iter()
-            .fold(0, |total, &count| total.saturating_add(count))
+        self.counts.iter().fold(0, |total, &count| total.saturating_add(count))
     }
 
     /// Their mean, if there are any.

@@ -1,0 +1,113 @@
+//! What any process with write permission may do to a kind. A reset or removal of one series or one
+//! kind is a single compare-and-swap: it needs no lock, no memory and no help from any writer.
+
+use crate::access::{AttachId, Writer};
+use crate::definition::Definition;
+use crate::fault::Result;
+use crate::heap;
+use crate::key::{self, Key};
+use crate::kind::{self, Kind, Region};
+use crate::member::{Member, Reset};
+use crate::pin::Pin;
+
+/// A kind, pinned.
+pub struct Admin<'a> {
+    writer: Writer<'a>,
+    kind: Kind,
+    region: Region<'a>,
+    _pin: Pin<'a>,
+}
+
+impl<'a> Admin<'a> {
+    /// Pins `kind`, unless it has been removed.
+    pub fn new(writer: Writer<'a>, kind: Kind) -> Result<Option<Self>> {
+        let Some(pin) = Pin::new(writer, kind)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self { writer, kind, region: kind.open(*writer)?, _pin: pin }))
+    }
+
+    /// The overflow series.
+    pub fn overflow(&self) -> Result<Option<Member>> {
+        Ok(self.region.series().read(0, drop)?.map(|(seen, ())| seen.member))
+    }
+
+    /// The series with the label values that `push_labels` gives: one for each set of label names.
+    pub fn find(&self, push_labels: &mut dyn FnMut(&mut Key)) -> Result<Vec<Member>> {
+        let (mut key, mut found) = (Key::default(), Vec::new());
+        for version in self.region.schema()?.1.versions {
+            key.restart(version.label_set);
+            push_labels(&mut key);
+            if let Some(key) = key.finish(&version.definition) {
+                found.extend(
+                    self.region
+                        .series()
+                        .find(key)?
+                        .map(|seen| seen.member)
+                        .filter(|new| !found.contains(new)),
+                );
+            }
+        }
+        Ok(found)
+    }
+
+    /// The series that `accept` accepts, given their definition and label values. The overflow
+    /// series has none.
+    pub fn select(
+        &self,
+        accept: &mut dyn FnMut(&Definition, &[String]) -> bool,
+    ) -> Result<Vec<Member>> {
+        let versions = self.region.schema()?.1.versions;
+        let mut selected = Vec::new();
+        for (seen, key) in self.region.series().members()? {
+            let label_set = key::label_set(&key);
+            if let Some(version) = versions
+                .iter()
+                .rfind(|version| label_set.is_none_or(|set| set == version.label_set))
+            {
+                let labels =
+                    label_set.map(|_| key::labels(&key, &version.definition)).transpose()?;
+                if accept(&version.definition, &labels.unwrap_or_default()) {
+                    selected.push(seen.member);
+                }
+            }
+        }
+        Ok(selected)
+    }
+
+    /// Resets every series at once, and says whether the kind was still there.
+    pub fn reset(&self, what: Reset) -> Result<bool> {
+        kind::catalog(*self.writer).reset(
+            self.writer,
+            self.kind.member,
+            what,
+            self.writer.host.wall_clock(),
+        )
+    }
+
+    /// Resets one series, and says whether it was still there.
+    pub fn reset_series(&self, series: Member, what: Reset) -> Result<bool> {
+        self.region.series().reset(self.writer, series, what, self.writer.host.wall_clock())
+    }
+
+    /// Removes the kind, and says whether it was still there.
+    pub fn remove(self) -> Result<bool> {
+        heap::note_loose(self.writer, heap::CHUNK_WORDS);
+        kind::catalog(*self.writer).remove(self.writer, self.kind.member)
+    }
+
+    /// Removes one series, and says whether it was still there.
+    pub fn remove_series(&self, series: Member) -> Result<bool> {
+        self.region.series().remove(self.writer, series)
+    }
+
+    /// Changes the series limit. Series beyond a lowered limit stay.
+    pub fn set_series_limit(&self, limit: u32) {
+        self.region.word(self.writer, kind::SERIES_LIMIT).set(limit.into());
+    }
+
+    /// Makes the shares of `process` count from now.
+    pub fn restart_view(&self, process: AttachId) -> Result<()> {
+        self.region.directory().restart_view(self.writer, &self.region.schema()?.1, process)
+    }
+}

@@ -1,0 +1,113 @@
+//! Verifying a segment's structure and the accounting of its space, with read permission alone.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Acquire;
+
+use crate::access::{AttachId, View};
+use crate::collect::Marks;
+use crate::fault::{Fault, Result, retry};
+use crate::heap::{self, Use};
+use crate::kind::{self, Kind};
+use crate::set::Set;
+use crate::word::fence;
+use crate::{header, names, slot_table};
+
+/// A check starts again if a collection freed blocks under it.
+const CHECKS: usize = 16;
+
+/// Where the bytes of a segment are. The parts add up to the size that writers have published.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Space {
+    /// The header, the fixed tables, and each chunk's list of owners.
+    pub fixed: u64,
+    /// Slots, kinds, series and the exited bucket.
+    pub shared: u64,
+    /// The entries of live processes, and whatever they are in the middle of adding.
+    pub live: u64,
+    /// The same of dead processes. The next fold frees it.
+    pub dead: u64,
+    /// What nothing reaches any more. The next fold that collects frees it.
+    pub garbage: u64,
+    /// Ready for use.
+    pub free: u64,
+}
+
+/// Checks every link and every owner, and says where the space is.
+pub fn check(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<Space> {
+    retry(CHECKS, || {
+        // ORDERING(sweep): what that sweep frees was unlinked before we start.
+        let sweeps = view.header().acquire(header::SWEEPS);
+        let space = check_once(view, is_alive);
+        // ORDERING(sweep): pairs with `collect`.
+        fence(Acquire);
+        if view.header().get(header::SWEEPS) == sweeps { space.map(Some) } else { Ok(None) }
+    })
+}
+
+fn check_once(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<Space> {
+    let mut blocks = Vec::new();
+    heap::for_each_block(view, |block| blocks.push(block))?;
+    let chunks = heap::chunk_count(view);
+    let mut marks = Marks::from_header(view)?;
+    if marks.repeats > 0 {
+        return Err(Fault::Damaged("two links lead to the same block"));
+    }
+    check_index(&names::set(view))?;
+    check_index(&kind::catalog(view))?;
+    for (_, kind) in Kind::all(view)? {
+        let region = kind.open(view)?;
+        let checked =
+            check_index(&region.series()).and_then(|()| region.directory().check_owners());
+        // The owners of a removed kind's blocks let go of them as they please.
+        if !kind.is_removed(view) {
+            checked?;
+        }
+    }
+    let shared: Vec<_> = blocks.iter().copied().filter(|block| block.process().is_none()).collect();
+    marks.add_pinned(&shared)?;
+
+    let with_slots: HashSet<AttachId> =
+        slot_table::owners(view).map(|(_, process)| process).collect();
+    let bytes = |words: usize| words as u64 * 8;
+    let mut space = Space {
+        fixed: bytes(view.geometry().words_with(0) + chunks * heap::CHUNK_HEADER_WORDS),
+        free: bytes(chunks * heap::MAX_BLOCK_WORDS),
+        ..Space::default()
+    };
+    for block in &blocks {
+        let part = match block.process() {
+            _ if marks.has(block) => &mut space.shared,
+            None => &mut space.garbage,
+            Some(process) if is_alive(process) => &mut space.live,
+            Some(process) => {
+                // A fold frees the slots last.
+                let still_there = || {
+                    heap::block_starting_at(view, block.address)
+                        .is_some_and(|now| now.state == block.state)
+                };
+                if block.is_for(Use::Entries) && !with_slots.contains(&process) && still_there() {
+                    return Err(Fault::Damaged(
+                        "entries belong to a process that no fold will find",
+                    ));
+                }
+                &mut space.dead
+            }
+        };
+        *part += bytes(block.words);
+        space.free = space.free.saturating_sub(bytes(block.words));
+    }
+    Ok(space)
+}
+
+/// Each member must be the one that its key finds, which also rules out two with one key.
+fn check_index(set: &Set) -> Result<()> {
+    for (seen, key) in set.members()?.into_iter().filter(|(seen, _)| seen.member.id() != 0) {
+        if set.find(&key)?.is_none_or(|found| found.member != seen.member)
+            && set.current(seen.member)?.is_some()
+        {
+            return Err(Fault::Damaged("a kind, series or name is not where its hash leads"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Freeing the shared blocks that nothing reaches any more, by mark and sweep.
+//!
+//! A block is shared only after it has been linked, and once unlinked is never linked again. So a
+//! block that was shared before the walk began, and that the walk did not reach, is garbage,
+//! whatever writers did meanwhile. Only the holder of the fold lock collects.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use crate::access::{Budget, View, Writer};
+use crate::fault::{Fault, Result};
+use crate::heap::{self, Block, Use};
+use crate::kind::{self, Kind, Region};
+use crate::word::fence;
+use crate::{directory, header, member, names, pin, slot_table};
+
+/// Is told of each block that a walk reaches.
+pub(crate) trait Visit {
+    /// Says whether the block is new to the walk, and so worth descending into.
+    fn block(&mut self, address: usize, words: usize, purpose: Use) -> Result<bool>;
+}
+
+/// The blocks that a walk has reached.
+pub(crate) struct Marks<'a> {
+    view: View<'a>,
+    /// One bit for each cache line.
+    bits: Vec<u64>,
+    /// How often a block was reached again.
+    pub repeats: usize,
+}
+
+impl<'a> Marks<'a> {
+    /// Walks everything that can be reached from the header.
+    pub fn from_header(view: View<'a>) -> Result<Self> {
+        let mut marks = Self { view, bits: Vec::new(), repeats: 0 };
+        slot_table::walk(view, &mut marks)?;
+        names::set(view).walk(&mut marks)?;
+        let catalog = kind::catalog(view);
+        catalog.walk(&mut marks)?;
+        // Pending kinds too: one may be confirmed at any moment.
+        catalog.for_each_row(&mut Budget::default(), |_, id, row| {
+            match member::read(view, id, row, drop)? {
+                Some((kind, ())) => Region::walk(view, kind.payload as usize, &mut marks),
+                None => Ok(()),
+            }
+        })?;
+        Ok(marks)
+    }
+
+    /// Also walks each removed kind among `shared` in which a process still has a block or a pin.
+    pub fn add_pinned(&mut self, shared: &[Block]) -> Result<()> {
+        let view = self.view;
+        let removed = shared.iter().filter(|block| block.is_for(Use::Kind) && !self.has(block));
+        let mut removed: HashMap<usize, bool> =
+            removed.map(|block| (block.address, false)).collect();
+        if removed.is_empty() {
+            return Ok(());
+        }
+        // ORDERING(kind-pinned): either a process that pins sees the removal, or we see its pin.
+        fence(SeqCst);
+        let mut pin = |region| {
+            removed.entry(region).and_modify(|pinned| *pinned = true);
+        };
+        pin::pinned_regions(view).for_each(&mut pin);
+        heap::for_each_block(view, |block| {
+            if block.is_for(Use::Entries) {
+                directory::pinned_region(view, &block).into_iter().for_each(&mut pin);
+            }
+        })?;
+        removed
+            .into_iter()
+            .filter(|&(_, pinned)| pinned)
+            .try_for_each(|(region, _)| Region::walk(view, region, self))
+    }
+
+    pub fn has(&self, block: &Block) -> bool {
+        let (word, bit) = position(block.address);
+        self.bits.get(word).is_some_and(|bits| bits & bit != 0)
+    }
+}
+
+fn position(address: usize) -> (usize, u64) {
+    (address / 8 / 64, 1 << (address / 8 % 64))
+}
+
+impl Visit for Marks<'_> {
+    fn block(&mut self, address: usize, words: usize, purpose: Use) -> Result<bool> {
+        let block = heap::block_starting_at(self.view, address)
+            .filter(|block| block.is_for(purpose) && block.words >= words);
+        let block = block
+            .ok_or(Fault::Damaged("a link leads to a free block, or to one of the wrong sort"))?;
+        if self.has(&block) {
+            self.repeats += 1;
+            return Ok(false);
+        }
+        let (word, bit) = position(address);
+        self.bits.resize(self.bits.len().max(word + 1), 0);
+        self.bits[word] |= bit;
+        Ok(true)
+    }
+}
+
+/// Whether enough has been let go to pay for a walk of the whole heap.
+pub(crate) fn is_due(writer: Writer) -> bool {
+    let enough = (heap::chunk_count(*writer) * heap::CHUNK_WORDS / 32).max(heap::CHUNK_WORDS / 8);
+    writer.word(header::LOOSE_WORDS).get() >= enough as u64
+}
+
+/// Clears up after the dead, frees the garbage, and says whether there was any.
+pub(crate) fn collect(writer: Writer) -> Result<bool> {
+    adopt_orphans(writer)?;
+    names::set(*writer).tidy(writer)?;
+    kind::catalog(*writer).tidy(writer)?;
+    for (_, kind) in Kind::all(*writer)? {
+        let region = kind.open(*writer)?;
+        region.retire_versions(writer)?;
+        region.series().tidy(writer)?;
+        region.directory().tidy(writer)?;
+    }
+    writer.word(header::LOOSE_WORDS).set(0);
+
+    let mut shared = Vec::new();
+    heap::for_each_block(*writer, |block| {
+        shared.extend(block.process().is_none().then_some(block))
+    })?;
+    let mut marks = Marks::from_header(*writer)?;
+    marks.add_pinned(&shared)?;
+    shared.retain(|block| !marks.has(block));
+    if !shared.is_empty() {
+        writer.word(header::SWEEPS).add(1, Relaxed);
+        // ORDERING(sweep): a check that meets a freed block sees that there was a sweep.
+        fence(Release);
+        shared.iter().for_each(|block| block.free(writer));
+    }
+    heap::tidy_chunks(writer)?;
+    Ok(!shared.is_empty())
+}
+
+/// A process that has no slot is never folded, so what it held when it died is found here.
+fn adopt_orphans(writer: Writer) -> Result<()> {
+    pin::drop_dead(writer);
+    let mut dead = HashMap::new();
+    heap::for_each_block(*writer, |block| {
+        if let Some(process) = block.process().filter(|_| !block.is_for(Use::Entries)) {
+            dead.entry(process).or_insert_with(|| writer.is_dead(process));
+        }
+    })?;
+    dead.retain(|_, dead| *dead);
+    if dead.is_empty() {
+        return Ok(());
+    }
+    // Look again: before they died, they may have let go of the blocks that we saw.
+    heap::for_each_block(*writer, |block| {
+        if !block.is_for(Use::Entries)
+            && block.process().is_some_and(|process| dead.contains_key(&process))
+        {
+            block.share(writer);
+        }
+    })
+}

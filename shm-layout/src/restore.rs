@@ -1,0 +1,118 @@
+//! Putting saved totals into a segment that has no name yet. Since nobody else can reach it, a
+//! restore is all or nothing, and happens once.
+
+use crate::access::Writer;
+use crate::account::{self, Account, RegisterError};
+use crate::definition::Definition;
+use crate::entry::{Stamps, Valid};
+use crate::exited::{Columns, Mark};
+use crate::fault::{Fault, Result};
+use crate::key::Key;
+use crate::member::{Draft, Member, Reset, Times};
+use crate::set::{MAX_MEMBERS, Set};
+use crate::validate::MAX_TEXT_BYTES;
+use crate::value::Value;
+use crate::{header, kind};
+
+/// Notes when the snapshot that is being restored was taken.
+pub fn set_origin(writer: Writer, taken_at: u64) {
+    writer.word(header::RESTORED_FROM).set(taken_at.max(1));
+}
+
+/// A kind that is being restored.
+pub struct Restoring<'a> {
+    writer: Writer<'a>,
+    account: Account,
+    columns: Columns<'a>,
+    key: Key,
+}
+
+impl<'a> Restoring<'a> {
+    /// Registers a valid definition with no series.
+    pub fn new(
+        writer: Writer<'a>,
+        definition: &Definition,
+        times: Times,
+        series_limit: u32,
+        evicted: u64,
+    ) -> Result<Self, RegisterError> {
+        let account = Account::open_as_of(writer, definition, Some(times.created_at))?;
+        replay_resets(writer, &kind::catalog(*writer), account.kind.member, times)?;
+        let region = account.kind.open(*writer)?;
+        region.word(writer, kind::SERIES_LIMIT).set(series_limit.into());
+        region.word(writer, kind::EVICTED).set(evicted);
+        let columns = Columns::of(*writer, std::slice::from_ref(&account.version))?;
+        Ok(Self { writer, account, columns, key: Key::default() })
+    }
+
+    /// Adds a series, or with no `labels` the overflow series, whose `values` count as exited.
+    pub fn add(
+        &mut self,
+        labels: Option<&[String]>,
+        text: &str,
+        times: Times,
+        values: &[Value],
+    ) -> Result<()> {
+        const MISFIT: Fault = Fault::Damaged("a series does not fit its kind's definition");
+        let Self { writer, account, columns, key } = self;
+        let (writer, definition) = (*writer, &account.version.definition);
+        let region = account.kind.open(*writer)?;
+        let set = region.series();
+        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+        let draft = |key| Draft { key, text, payload: 0, created_at: times.created_at };
+        let series = match labels {
+            Some(labels) => {
+                account.start_key(key);
+                labels.iter().for_each(|label| key.push(label));
+                let key = key.finish(definition).ok_or(MISFIT)?;
+                if set.find(key)?.is_some() {
+                    return Err(Fault::Damaged("a series is there twice"));
+                }
+                set.insert(writer, draft(key), MAX_MEMBERS as usize)?
+            }
+            None => set.reserved(writer, draft(&[]))?,
+        };
+        replay_resets(writer, &set, series.member, times)?;
+
+        let parts = columns.parts.iter().zip(values);
+        let entry: Option<Vec<Vec<u64>>> =
+            parts.map(|(part, value)| part.merge.entry_for(value)).collect();
+        let entry = entry.filter(|_| values.len() == columns.parts.len()).ok_or(MISFIT)?.concat();
+        let (mut own, mut total) = (vec![0; columns.width], vec![0; columns.width]);
+        columns.plan(&account.version).add(
+            &mut own,
+            &entry,
+            Valid { counts: true, extremes: true },
+        );
+        columns.add(&mut total, &own, false);
+
+        let (kind, series) =
+            account.kind.current(*writer)?.zip(set.current(series.member)?).ok_or(Fault::Busy)?;
+        let mark = Mark { stamps: Stamps::now(&kind, &series), fold: 0 };
+        columns.reserve(writer, series.member.id())?;
+        columns.write(writer, series.member.id(), series.row, mark, &total)
+    }
+
+    /// Leaves the kind to whoever registers it.
+    pub fn finish(self) -> Result<()> {
+        if !self.account.version.definition.is_fixed() {
+            account::overflow(self.writer, self.account.kind.open(*self.writer)?)?;
+        }
+        self.account.close(self.writer)
+    }
+}
+
+fn replay_resets<'a>(
+    writer: Writer<'a>,
+    set: &Set<'a>,
+    member: Member,
+    times: Times,
+) -> Result<()> {
+    for (what, at) in [(Reset::Counts, times.reset_at), (Reset::Extremes, times.extremes_reset_at)]
+    {
+        if at != 0 {
+            set.reset(writer, member, what, at)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,269 @@
+//! The definitions of one kind that are in use, as one record that is replaced whole.
+//!
+//! ```text
+//! 0 bytes │ 1 checksum │ 2 n │ n hashes of exported names │ the encoded schema
+//! ```
+//!
+//! Each field points at a *column*, which holds its exited values. Definitions share the column of
+//! a field that they agree on, which is how its totals carry across a redeploy.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use crate::access::{Link, View, Writer};
+use crate::codec::{Decoder, Encoder};
+use crate::definition::{Combine, Definition, ExportedType, Field, FieldType, Number};
+use crate::entry::Shape;
+use crate::fault::{Fault, Result, TRIES, retry};
+use crate::heap::{self, Claim, Use};
+use crate::validate::{MAX_WIDTH, exported_names};
+use crate::word::{Words, fence, store_all, store_bytes, words_for};
+
+pub(crate) const HEADER_WORDS: usize = 3;
+
+const NUMBERS: [Number; 2] = [Number::Integer, Number::Float];
+const COMBINES: [Combine; 5] =
+    [Combine::Sum, Combine::Min, Combine::Max, Combine::Latest, Combine::Each];
+const EXPORTED_TYPES: [ExportedType; 4] =
+    [ExportedType::Natural, ExportedType::Summary, ExportedType::Info, ExportedType::StateSet];
+
+/// A definition as the segment holds it.
+#[derive(Clone, Debug)]
+pub(crate) struct Version {
+    /// Unique within the kind; a newer version has a greater one.
+    pub serial: u64,
+    /// Starts the key of each of its series. Versions with the same labels have the same.
+    pub label_set: u64,
+    /// The address of each field's column.
+    pub columns: Vec<usize>,
+    pub definition: Definition,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Schema {
+    /// Rises with each replacement.
+    pub serial: u64,
+    /// Oldest first; empty only until the kind's first registration has finished.
+    pub versions: Vec<Version>,
+}
+
+impl Schema {
+    /// The schema that `link` leads to, and the value of `link` that led there.
+    pub fn read<'a>(view: View<'a>, link: Words<'a>) -> Result<(Link, Self)> {
+        let (link, record) = read_record(view, link, |header, _, body| {
+            (header.get(1), body.bytes(header.get(0) as usize))
+        })?;
+        let Some((checksum, bytes)) = record else {
+            return Ok((link, Self::default()));
+        };
+        if checksum != view.geometry().hash(&bytes) {
+            return Err(Fault::Damaged("a kind's definition fails its checksum"));
+        }
+        let decoder = &mut Decoder(&bytes);
+        Ok((link, Self { serial: decoder.number()?, versions: decoder.list(decode_version)? }))
+    }
+
+    /// The hashes of the names that the schema at `link` exports.
+    pub fn exported_hashes<'a>(view: View<'a>, link: Words<'a>) -> Result<Vec<u64>> {
+        Ok(read_record(view, link, |_, names, _| names.values().collect())?.1.unwrap_or_default())
+    }
+
+    /// Writes the record, which nothing links to yet.
+    pub fn write<'a>(&self, writer: Writer<'a>) -> Result<Claim<'a>> {
+        let mut encoder = Encoder::default();
+        encoder.number(self.serial);
+        encoder.list(&self.versions, encode_version);
+        let hash = |bytes: &[u8]| writer.geometry().hash(bytes);
+        let names =
+            self.versions.iter().flat_map(|version| all_exported_names(&version.definition));
+        let mut hashes: Vec<u64> = names.map(|name| hash(name.as_bytes())).collect();
+        hashes.sort_unstable();
+        hashes.dedup();
+
+        let (bytes, body) = (encoder.0, HEADER_WORDS + hashes.len());
+        let record = heap::claim(writer, body + words_for(bytes.len()), Use::Schema)?;
+        store_all(
+            record.words,
+            [bytes.len() as u64, hash(&bytes), hashes.len() as u64].into_iter().chain(hashes),
+        );
+        store_bytes(&record.words[body..], &bytes);
+        Ok(record)
+    }
+
+    /// The position of the version that readers show: the newest that `is_used`, else the newest.
+    pub fn shown(&self, mut is_used: impl FnMut(usize) -> bool) -> usize {
+        let newest = self.versions.len().saturating_sub(1);
+        if newest == 0 {
+            0
+        } else {
+            (0..=newest).rfind(|&version| is_used(version)).unwrap_or(newest)
+        }
+    }
+
+    pub fn position(&self, serial: u64) -> Option<usize> {
+        self.versions.iter().position(|version| version.serial == serial)
+    }
+
+    /// The label set that a new version with `definition` belongs to.
+    pub fn label_set_for(&self, view: View, definition: &Definition) -> u64 {
+        let alike =
+            self.versions.iter().find(|version| same_labels(&version.definition, definition));
+        alike.map(|version| version.label_set).unwrap_or_else(|| {
+            // The serial keeps it from ever coming back; the hash tells rivals for that serial apart.
+            let mut labels = Encoder::default();
+            encode_labels(&mut labels, definition);
+            (self.serial + 1) << 32 | view.geometry().hash(&labels.0) >> 32
+        })
+    }
+
+    /// The column in which `field` of `definition` carries on, if a version has one.
+    pub fn column_for(&self, definition: &Definition, field: &Field) -> Option<usize> {
+        let alike =
+            self.versions.iter().filter(|version| same_labels(&version.definition, definition));
+        let mut columns =
+            alike.flat_map(|version| version.definition.fields.iter().zip(&version.columns));
+        columns.find(|(other, _)| other.is_same_as(field)).map(|(_, &column)| column)
+    }
+
+    /// Whether `label_set` was given out and no version has it any more.
+    pub fn has_retired(&self, label_set: u64) -> bool {
+        label_set >> 32 <= self.serial
+            && self.versions.iter().all(|version| version.label_set != label_set)
+    }
+}
+
+pub(crate) fn all_exported_names(definition: &Definition) -> impl Iterator<Item = String> {
+    definition.fields.iter().flat_map(|field| exported_names(definition, field))
+}
+
+fn same_labels(a: &Definition, b: &Definition) -> bool {
+    a.labels == b.labels && a.free_labels == b.free_labels
+}
+
+fn read_record<'a, T>(
+    view: View<'a>,
+    link: Words<'a>,
+    take: impl Fn(Words, Words, Words) -> T,
+) -> Result<(Link, Option<T>)> {
+    retry(TRIES, || {
+        // ORDERING(schema-ready): pairs with `Kind::replace_schema`.
+        let before = Link(link.acquire(0));
+        let Some(address) = before.address() else {
+            return Ok(Some((before, None)));
+        };
+        let taken = view.span(address, HEADER_WORDS).and_then(|header| {
+            let length = |words: u64| words.min(heap::MAX_BLOCK_WORDS as u64) as usize;
+            let (names, body) = (length(header.get(2)), length(header.get(0).div_ceil(8)));
+            let rest = view.span(address + HEADER_WORDS, names + body)?;
+            Ok(take(header, rest.part(0, names), rest.part(names, body)))
+        });
+        // ORDERING(block-reused): pairs with `heap::claim`.
+        fence(Acquire);
+        if link.get(0) != before.0 {
+            return Ok(None);
+        }
+        Ok(Some((before, Some(taken?))))
+    })
+}
+
+/// How many bytes `definition` takes in a schema.
+pub(crate) fn encoded_len(definition: &Definition) -> usize {
+    let mut encoder = Encoder::default();
+    encode_definition(&mut encoder, definition);
+    encoder.0.len() + 8 * all_exported_names(definition).count()
+}
+
+fn encode_version(out: &mut Encoder, version: &Version) {
+    out.numbers([version.serial, version.label_set]);
+    out.list(&version.columns, |out, &column| out.number(column as u64));
+    encode_definition(out, &version.definition);
+}
+
+fn decode_version(from: &mut Decoder) -> Result<Version> {
+    let (serial, label_set) = (from.number()?, from.number()?);
+    let columns = from.list(|from| Ok(from.number()? as usize))?;
+    let definition = decode_definition(from)?;
+    if columns.len() != definition.fields.len()
+        || !(1..=MAX_WIDTH).contains(&Shape::of(&definition.fields).width)
+    {
+        return Err(Fault::Damaged("a kind's definition has impossible fields"));
+    }
+    Ok(Version { serial, label_set, columns, definition })
+}
+
+fn encode_labels(out: &mut Encoder, definition: &Definition) {
+    out.list(&definition.labels, |out, label| out.text(label));
+    out.number(definition.free_labels.into());
+}
+
+fn encode_definition(out: &mut Encoder, definition: &Definition) {
+    out.text(&definition.name);
+    out.text(&definition.help);
+    encode_labels(out, definition);
+    out.numbers([
+        definition.role_label.into(),
+        definition.transient.into(),
+        definition.series_limit.into(),
+    ]);
+    out.option(&definition.evict_by, |out, name| out.text(name));
+    out.list(&definition.fields, encode_field);
+}
+
+fn decode_definition(from: &mut Decoder) -> Result<Definition> {
+    Ok(Definition {
+        name: from.text()?,
+        help: from.text()?,
+        labels: from.list(Decoder::text)?,
+        free_labels: from.flag()?,
+        role_label: from.flag()?,
+        transient: from.flag()?,
+        series_limit: from.number()? as u32,
+        evict_by: from.option(Decoder::text)?,
+        fields: from.list(decode_field)?,
+    })
+}
+
+fn position<T: PartialEq>(choices: &[T], choice: &T) -> u64 {
+    choices.iter().take_while(|&other| other != choice).count() as u64
+}
+
+fn encode_field(out: &mut Encoder, field: &Field) {
+    [&field.name, &field.unit, &field.help].into_iter().for_each(|text| out.text(text));
+    out.option(&field.exported_name, |out, name| out.text(name));
+    out.numbers([
+        position(&EXPORTED_TYPES, &field.exported_type),
+        position(&NUMBERS, &field.number),
+    ]);
+    match &field.field_type {
+        FieldType::Counter => out.number(0),
+        FieldType::Gauge { combine, outlives } => {
+            out.numbers([1, position(&COMBINES, combine), (*outlives).into()])
+        }
+        FieldType::Histogram { bounds } => {
+            out.number(2);
+            out.list(bounds, |out, bound| out.number(bound.to_bits()));
+        }
+        FieldType::Minimum => out.number(3),
+        FieldType::Maximum => out.number(4),
+    }
+}
+
+fn decode_field(from: &mut Decoder) -> Result<Field> {
+    Ok(Field {
+        name: from.text()?,
+        unit: from.text()?,
+        help: from.text()?,
+        exported_name: from.option(Decoder::text)?,
+        exported_type: from.choice(&EXPORTED_TYPES)?,
+        number: from.choice(&NUMBERS)?,
+        field_type: match from.number()? {
+            0 => FieldType::Counter,
+            1 => FieldType::Gauge { combine: from.choice(&COMBINES)?, outlives: from.flag()? },
+            2 => FieldType::Histogram {
+                bounds: from.list(|from| from.number().map(f64::from_bits))?,
+            },
+            3 => FieldType::Minimum,
+            4 => FieldType::Maximum,
+            _ => return Err(Fault::Damaged("a field has an unknown type")),
+        },
+    })
+}

@@ -1,0 +1,14 @@
+//! Every system call that shmstat makes, and the one cast that turns a mapping into words.
+#![allow(unsafe_code)]
+
+mod file;
+mod liveness;
+mod location;
+mod mapping;
+mod process;
+
+pub use file::{Access, Descriptor, NewFile, SegmentFile};
+pub use liveness::LivenessLock;
+pub use location::{Location, OpenError, SEGMENT_DIRECTORY};
+pub use mapping::{Mapping, WipedOnFork};
+pub use process::*;

@@ -1,0 +1,169 @@
+//! The rules that a definition must meet, and the limits of a series' labels.
+
+use std::collections::HashSet;
+
+use crate::definition::{
+    Combine, Definition, ExportedType, Field, FieldType, Number, exported_identifier,
+};
+use crate::entry::Shape;
+use crate::schema;
+use crate::set::MAX_MEMBERS;
+
+/// The longest name of a kind, field, label or unit, in bytes.
+pub const MAX_IDENTIFIER_BYTES: usize = 255;
+/// The most labels of a series.
+pub const MAX_LABELS: usize = 32;
+/// The longest label value, in bytes.
+pub const MAX_LABEL_BYTES: usize = 4096;
+/// The most bytes of one series' label values together.
+pub const MAX_KEY_BYTES: usize = 32_768;
+/// The most bytes of the text that a series carries.
+pub const MAX_TEXT_BYTES: usize = 16_384;
+/// The most words of an entry's values: one for each counter, extreme, bucket and sum, two for a gauge.
+pub const MAX_WIDTH: usize = 1024;
+/// The most bytes of a definition's names, help texts and bounds together.
+pub const MAX_DEFINITION_BYTES: usize = 20_000;
+
+/// Exported names that start with this are shmstat's own.
+pub const RESERVED_PREFIX: &str = "shmstat_";
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(complaint()) }
+}
+
+/// Says what is wrong with `definition`, if anything.
+pub fn validate(definition: &Definition) -> Result<(), String> {
+    identifier("its name", &definition.name)?;
+    require(!definition.fields.is_empty(), || "it has no fields".into())?;
+    let width = Shape::of(&definition.fields).width;
+    require(width <= MAX_WIDTH, || {
+        format!("its fields and buckets take {width} words, and the limit is {MAX_WIDTH}")
+    })?;
+    series_limit(definition.series_limit)?;
+    labels(definition)?;
+
+    let (mut names, mut exported) = (HashSet::new(), HashSet::new());
+    for field in &definition.fields {
+        identifier("a field's name", &field.name)?;
+        require(names.insert(&field.name), || {
+            format!("it has two fields called {:?}", field.name)
+        })?;
+        validate_field(field).map_err(|cause| format!("field {:?} {cause}", field.name))?;
+        for name in exported_names(definition, field) {
+            require(exported.insert(name.clone()), || {
+                format!("two of its fields would both be exported as {name:?}")
+            })?;
+        }
+    }
+    if let Some(name) = &definition.evict_by {
+        let field = definition.fields.iter().find(|field| &field.name == name);
+        let counts = field.is_some_and(|field| field.field_type == FieldType::Counter);
+        require(counts, || format!("it evicts by {name:?}, which is not one of its counters"))?;
+    }
+    let bytes = schema::encoded_len(definition);
+    require(bytes <= MAX_DEFINITION_BYTES, || {
+        format!(
+            "its names, help texts and bounds take {bytes} bytes, and the limit is {MAX_DEFINITION_BYTES}"
+        )
+    })
+}
+
+/// Says why `limit` cannot be a series limit, if so.
+pub fn series_limit(limit: u32) -> Result<(), String> {
+    require((1..=MAX_MEMBERS).contains(&limit), || {
+        format!("a series limit is from 1 to {MAX_MEMBERS}, not {limit}")
+    })
+}
+
+/// Every name that `field` takes on a Prometheus page.
+pub fn exported_names(definition: &Definition, field: &Field) -> impl Iterator<Item = String> {
+    let family = definition.exported_name(field);
+    let suffixes = std::iter::once(&"").chain(field.sample_suffixes());
+    suffixes.map(move |suffix| format!("{family}{suffix}"))
+}
+
+fn identifier(what: &str, name: &str) -> Result<(), String> {
+    require(!name.is_empty(), || format!("{what} is empty"))?;
+    require(name.len() <= MAX_IDENTIFIER_BYTES, || {
+        format!("{what} is longer than {MAX_IDENTIFIER_BYTES} bytes")
+    })?;
+    require(!name.contains(char::is_control), || {
+        format!("{what}, {name:?}, has a control character")
+    })
+}
+
+fn labels(definition: &Definition) -> Result<(), String> {
+    let labels = &definition.labels;
+    require(labels.len() <= MAX_LABELS, || {
+        format!("it has {} labels, and the limit is {MAX_LABELS}", labels.len())
+    })?;
+    require(!definition.free_labels || labels.is_empty(), || {
+        "it has both free and named labels".into()
+    })?;
+    require(!definition.role_label || labels.last().is_some_and(|label| label == "role"), || {
+        "it takes the role as a label, but its last label is not \"role\"".into()
+    })?;
+    let taken_by = |name: &str| {
+        definition.fields.iter().find(|field| match field.field_type {
+            FieldType::Histogram { .. } if field.exported_type == ExportedType::Summary => {
+                name == "quantile"
+            }
+            FieldType::Histogram { .. } => name == "le",
+            FieldType::Gauge { combine: Combine::Each, .. } => name == "pid",
+            _ => false,
+        })
+    };
+    let mut seen = HashSet::new();
+    for label in labels {
+        identifier("a label's name", label)?;
+        let exported = exported_identifier(label);
+        require(!label.starts_with("__") && !exported.starts_with(RESERVED_PREFIX), || {
+            format!(
+                "label {label:?} is reserved, as are all that start with \"__\" or {RESERVED_PREFIX:?}"
+            )
+        })?;
+        if let Some(field) = taken_by(&exported) {
+            return Err(format!("label {label:?} is needed to export field {:?}", field.name));
+        }
+        require(seen.insert(exported), || format!("it has label {label:?} twice"))?;
+    }
+    Ok(())
+}
+
+fn validate_field(field: &Field) -> Result<(), String> {
+    if !field.unit.is_empty() {
+        identifier("has a unit that", &field.unit)?;
+    }
+    if let Some(name) = &field.exported_name {
+        identifier("has an exported name that", name)?;
+        require(exported_identifier(&name.replace(':', "_")) == name.replace(':', "_"), || {
+            format!(
+                "cannot be exported as {name:?}: use letters, digits, \"_\" and \":\", and no digit first"
+            )
+        })?;
+    }
+    let exportable = match field.field_type {
+        FieldType::Histogram { ref bounds } => {
+            require(field.number == Number::Float, || {
+                "is a histogram, and so must hold floats".into()
+            })?;
+            let rising =
+                bounds.is_sorted_by(|a, b| a < b) && bounds.iter().all(|bound| bound.is_finite());
+            require(rising, || {
+                "has bounds that are not finite and rising; the last bucket, up to infinity, is implied".into()
+            })?;
+            &[ExportedType::Summary][..]
+        }
+        FieldType::Gauge { combine, outlives } => {
+            require(!(outlives && combine == Combine::Each), || {
+                "shows each process, and so cannot outlive them".into()
+            })?;
+            &[ExportedType::Info, ExportedType::StateSet]
+        }
+        _ => &[],
+    };
+    require(
+        field.exported_type == ExportedType::Natural || exportable.contains(&field.exported_type),
+        || format!("cannot be exported as type {:?}", field.exported_type),
+    )
+}
