@@ -12,10 +12,7 @@ use crate::text;
 
 /// Prints `value` on one line.
 pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(
-        &mut *out,
-        TerminalSafe,
-    ))?;
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     writeln!(out)
 }
 

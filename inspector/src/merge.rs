@@ -37,9 +37,7 @@ fn merge_series(fields: &[Field], group: &[SeriesSnapshot]) -> SeriesSnapshot {
         merged.reset_at = merged.reset_at.max(series.reset_at);
         merged.extremes_reset_at = merged.extremes_reset_at.max(series.extremes_reset_at);
         merged.unsettled |= series.unsettled;
-        merged
-            .text
-            .take_if(|text| series.text.as_ref() != Some(text));
+        merged.text.take_if(|text| series.text.as_ref() != Some(text));
     }
     let mut by_process = BTreeMap::<_, (Share, Vec<_>)>::new();
     for share in group.iter().flat_map(|series| &series.shares) {

@@ -76,11 +76,7 @@ fn retain<T>(items: &mut Vec<T>, keep: &[bool]) {
 /// The error for a glob that matches none of `kinds`.
 pub fn no_match<'a>(glob: &Pattern, kinds: impl Iterator<Item = &'a Definition>) -> String {
     let names = kinds.map(|kind| kind.name.as_str());
-    format!(
-        "nothing matches {:?}; {}",
-        glob.as_str(),
-        choices("kinds", names)
-    )
+    format!("nothing matches {:?}; {}", glob.as_str(), choices("kinds", names))
 }
 
 /// Whether a series of `kind` can have the label `name`.

@@ -20,20 +20,12 @@ pub struct Column {
 
 impl Column {
     pub fn left(title: impl AsRef<str>) -> Self {
-        Self {
-            title: text::safe(title.as_ref()).into(),
-            right: false,
-            optional: false,
-            cut: false,
-        }
+        Self { title: text::safe(title.as_ref()).into(), right: false, optional: false, cut: false }
     }
 
     pub fn right(title: impl AsRef<str>) -> Self {
         let right = true;
-        Self {
-            right,
-            ..Self::left(title)
-        }
+        Self { right, ..Self::left(title) }
     }
 
     /// Left out if all its cells are empty.
@@ -57,10 +49,7 @@ pub struct Table {
 
 impl Table {
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
-        Self {
-            columns: columns.into_iter().collect(),
-            rows: Vec::new(),
-        }
+        Self { columns: columns.into_iter().collect(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {

@@ -79,10 +79,7 @@ pub fn value(value: &Value, unit: &str) -> String {
         Value::Unsigned(count) if !scaled => count.to_string(),
         Value::Signed(count) if !scaled => count.to_string(),
         Value::Histogram(buckets) => buckets.count().to_string(),
-        _ => value
-            .as_f64()
-            .map(|n| quantity(n, unit))
-            .unwrap_or_default(),
+        _ => value.as_f64().map(|n| quantity(n, unit)).unwrap_or_default(),
     }
 }
 

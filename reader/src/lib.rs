@@ -1,17 +1,49 @@
-//! Reads shmstat segments.
+//! Reads shmstat segments: exact totals, what each worker is doing, and who has left.
+//!
+//! A [`Reader`] maps a segment read-only, so it needs only read permission and cannot disturb the
+//! server. Each call finishes in bounded time, whatever the writers do and whatever the file holds.
+//!
+//! ```no_run
+//! let snapshot = shmstat_reader::Reader::open("shop")?.snapshot()?;
+//! for slot in &snapshot.slots {
+//!     println!("{} {} waits for {:?}", slot.process.pid, slot.role, slot.waits.last());
+//! }
+//! # Ok::<(), shmstat_reader::Error>(())
+//! ```
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `reader` | Opening a segment, and each way to read it |
+//! | `session` | One reading: the layout's raw findings as snapshot types |
+//! | `snapshot` | Those types |
+//! | `cached` | A view in which each series stays as first read |
+//! | `list` | The segments on this machine |
+//! | `difference` | Changes and rates between two snapshots |
+//! | `files` | Snapshot files, behind the feature of that name |
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod cached;
 mod difference;
+mod error;
 #[cfg(feature = "files")]
 mod files;
+mod list;
+mod reader;
 #[cfg(test)]
 mod sample;
+mod session;
 mod snapshot;
 
+pub use cached::CachedView;
 pub use difference::{Difference, FieldDifference, Interruption, KindDifference, SeriesDifference};
+pub use error::Error;
 #[cfg(feature = "files")]
 pub use files::{FileError, FileErrorKind};
+pub use list::list;
+pub use reader::{Reader, SeriesReading, SnapshotOptions};
+pub use shmstat_layout::check::Space;
 pub use shmstat_layout::definition::{Combine, Definition, ExportedType, Field, FieldType, Number};
+pub use shmstat_layout::sys::OpenError;
 pub use shmstat_layout::value::{Buckets, Value};
 pub use snapshot::*;

@@ -10,7 +10,7 @@ use crate::{Definition, Value};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// When it was taken. No other time in it is later.
+    /// When it was taken, on the wall clock. Use [`Snapshot::age`], since that clock can step back.
     pub taken_at: SystemTime,
     /// The segment's identity, limits and use.
     pub segment: SegmentInfo,
@@ -116,6 +116,8 @@ pub struct SlotSnapshot {
     pub attributes: Vec<(String, String)>,
     /// The long job that it is working through.
     pub progress: Option<ProgressSnapshot>,
+    /// Whether the owner changed something so fast that it could not be read, and is left out.
+    pub unsettled: bool,
 }
 
 impl SlotSnapshot {

@@ -47,40 +47,27 @@ impl Args {
 /// An interruption's name, and what it means for the figures.
 fn describe(interruption: Interruption) -> (&'static str, &'static str) {
     match interruption {
-        Interruption::Reset => (
-            "reset",
-            "a reset lies between; changes count from the reset",
-        ),
-        Interruption::Recreated => (
-            "recreated",
-            "the series was removed and used again; changes count from then",
-        ),
-        Interruption::Redefined => (
-            "redefined",
-            "the field is new or has changed; its whole total is shown",
-        ),
+        Interruption::Reset => ("reset", "a reset lies between; changes count from the reset"),
+        Interruption::Recreated => {
+            ("recreated", "the series was removed and used again; changes count from then")
+        }
+        Interruption::Redefined => {
+            ("redefined", "the field is new or has changed; its whole total is shown")
+        }
         Interruption::NewSegment => ("new_segment", "changes count from the new segment's start"),
-        Interruption::Restored => (
-            "restored",
-            "totals were carried over; counts after the last save are lost",
-        ),
+        Interruption::Restored => {
+            ("restored", "totals were carried over; counts after the last save are lost")
+        }
         _ => ("interrupted", "some counts may be missing"),
     }
 }
 
 fn write_text(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> io::Result<()> {
     let [from, to] = ends.map(|snapshot| units::time(snapshot.taken_at));
-    writeln!(
-        out,
-        "From {from} to {to} ({})",
-        units::duration(diff.elapsed)
-    )?;
+    writeln!(out, "From {from} to {to} ({})", units::duration(diff.elapsed))?;
     if diff.new_segment {
         let created = units::time(ends[1].segment.created_at);
-        writeln!(
-            out,
-            "The later snapshot is of a new segment, created {created}."
-        )?;
+        writeln!(out, "The later snapshot is of a new segment, created {created}.")?;
     }
     let mut changed = !diff.removed.is_empty();
     for kind in &diff.kinds {
@@ -98,11 +85,7 @@ fn write_text(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> i
     let fields = series.flat_map(|series| &series.fields);
     let interruptions: BTreeSet<_> = fields.filter_map(|field| field.interruption).collect();
     for (index, (name, meaning)) in interruptions.into_iter().map(describe).enumerate() {
-        writeln!(
-            out,
-            "{}{name}: {meaning}.",
-            if index == 0 { "\n" } else { "" }
-        )?;
+        writeln!(out, "{}{name}: {meaning}.", if index == 0 { "\n" } else { "" })?;
     }
     if !changed {
         writeln!(out, "No changes.")?;
@@ -147,18 +130,7 @@ fn changes(kind: &KindDifference) -> Table {
         }
     }
     for (before, series) in removed(kind) {
-        table.row([
-            &label_list(before, series),
-            "",
-            "",
-            "",
-            "",
-            "",
-            "",
-            "",
-            "",
-            "removed",
-        ]);
+        table.row([&label_list(before, series), "", "", "", "", "", "", "", "", "removed"]);
     }
     table
 }

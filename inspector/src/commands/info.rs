@@ -42,55 +42,29 @@ fn write_segment(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     let (segment, exits) = (&snapshot.segment, snapshot.exits);
     let mut table = Table::new([Column::left(""), Column::left("")]);
     let mut row = |title: &str, value: String| table.row([title, &value]);
-    let unlinked = if segment.unlinked {
-        " (since removed)"
-    } else {
-        ""
-    };
+    let unlinked = if segment.unlinked { " (since removed)" } else { "" };
     row("Segment", format!("{}{unlinked}", segment.name));
     row("Id", format!("{:032x}", segment.id));
     row("Format", segment.format_version.to_string());
     row("Read at", units::time(snapshot.taken_at));
     let age = units::duration(snapshot.age(segment.created_at));
-    row(
-        "Created",
-        format!("{} ({age} earlier)", units::time(segment.created_at)),
-    );
+    row("Created", format!("{} ({age} earlier)", units::time(segment.created_at)));
     if let Some(time) = segment.restored_from {
-        row(
-            "Restored",
-            format!("from a snapshot of {}", units::time(time)),
-        );
+        row("Restored", format!("from a snapshot of {}", units::time(time)));
     }
     let [size, max_size] = [segment.size, segment.max_size].map(|n| units::bytes(n as f64));
     row("Size", format!("{size} of {max_size}"));
-    row(
-        "Slots",
-        format!("{} of {}", segment.slots_used, segment.max_slots),
-    );
-    row(
-        "Activity",
-        format!("up to {} bytes", segment.activity_bytes),
-    );
+    row("Slots", format!("{} of {}", segment.slots_used, segment.max_slots));
+    row("Activity", format!("up to {} bytes", segment.activity_bytes));
     row("Processes", segment.processes.to_string());
-    row(
-        "Exits",
-        format!(
-            "{} orderly, {} unexplained",
-            exits.orderly, exits.unexplained
-        ),
-    );
+    row("Exits", format!("{} orderly, {} unexplained", exits.orderly, exits.unexplained));
     let short = snapshot.shortages.iter().any(|(_, count)| count > 0);
     row("Shortages", if short { "see below" } else { "none" }.into());
     table.write(out)
 }
 
 fn shortages(snapshot: &Snapshot) -> Table {
-    let columns = [
-        Column::left("SHORTAGE"),
-        Column::right("COUNT"),
-        Column::left("MEANING"),
-    ];
+    let columns = [Column::left("SHORTAGE"), Column::right("COUNT"), Column::left("MEANING")];
     let mut table = Table::new(columns);
     for (name, count) in snapshot.shortages.iter().filter(|&(_, count)| count > 0) {
         table.row([name, &count.to_string(), meaning(name)]);

@@ -90,12 +90,7 @@ pub fn write_departures(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<
         let first = [
             slot.process.pid.to_string(),
             slot.role.clone(),
-            if departure.orderly {
-                "orderly"
-            } else {
-                "unexplained"
-            }
-            .into(),
+            if departure.orderly { "orderly" } else { "unexplained" }.into(),
             ago.map(units::duration).unwrap_or_default(),
             state(slot).unwrap_or_default().into(),
             wait,
@@ -116,10 +111,7 @@ impl<'a> Attributes<'a> {
 
     fn table(&self, first: impl IntoIterator<Item = Column>) -> Table {
         let names = self.0.iter().map(|name| Column::left(name.to_uppercase()));
-        let last = [
-            Column::left("PROGRESS").optional(),
-            Column::left("ACTIVITY").cut(),
-        ];
+        let last = [Column::left("PROGRESS").optional(), Column::left("ACTIVITY").cut()];
         Table::new(first.into_iter().chain(names).chain(last))
     }
 
@@ -132,11 +124,7 @@ impl<'a> Attributes<'a> {
         row.push(slot.progress.as_ref().map(progress).unwrap_or_default());
         row.extend(slot.activity.as_ref().map(|activity| {
             let text = activity.text.clone() + if activity.truncated { "…" } else { "" };
-            if activity.ended {
-                format!("({text})")
-            } else {
-                text
-            }
+            if activity.ended { format!("({text})") } else { text }
         }));
         row
     }
@@ -147,13 +135,7 @@ fn state(slot: &SlotSnapshot) -> Option<&str> {
 }
 
 fn progress(progress: &ProgressSnapshot) -> String {
-    let ProgressSnapshot {
-        name,
-        phase,
-        done,
-        total,
-        ..
-    } = progress;
+    let ProgressSnapshot { name, phase, done, total, .. } = progress;
     let colon = if phase.is_empty() { "" } else { ":" };
     match (u128::from(*done) * 100).checked_div(u128::from(*total)) {
         Some(percent) => format!("{name}{colon}{phase} {done}/{total} {percent}%"),

@@ -74,10 +74,7 @@ impl Args {
         if let Some(name) = &self.sort
             && !names.clone().any(|known| known == name)
         {
-            bail!(
-                "there is no field {name:?}; {}",
-                select::choices("fields", names)
-            );
+            bail!("there is no field {name:?}; {}", select::choices("fields", names));
         }
         for kind in kinds {
             kind.series.sort_by(label_order);
@@ -109,17 +106,10 @@ pub fn write_kind(
     writeln!(out, "{}", text::safe(&heading(snapshot, kind)))?;
     let fields = &kind.definition.fields;
     let process = [Column::right("PID"), Column::left("PROCESS")];
-    let last = [
-        Column::left("NOTE").optional(),
-        Column::left("TEXT").optional().cut(),
-    ];
+    let last = [Column::left("NOTE").optional(), Column::left("TEXT").optional().cut()];
     let columns = label_columns(kind).into_iter();
     let columns = columns.chain(process.map(Column::optional));
-    let mut table = Table::new(
-        columns
-            .chain(fields.iter().flat_map(value_columns))
-            .chain(last),
-    );
+    let mut table = Table::new(columns.chain(fields.iter().flat_map(value_columns)).chain(last));
     for series in &kind.series {
         let mut row = |process: [&str; 2], values: &[Value], last: [&str; 2]| {
             let values = fields.iter().zip(values).flat_map(value_cells);
@@ -181,9 +171,7 @@ fn label_columns(kind: &KindSnapshot) -> Vec<Column> {
         definition if definition.free_labels => vec![Column::left("LABELS")],
         definition => {
             let names = definition.labels.iter();
-            names
-                .map(|name| Column::left(name.to_uppercase()))
-                .collect()
+            names.map(|name| Column::left(name.to_uppercase())).collect()
         }
     }
 }

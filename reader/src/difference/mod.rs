@@ -128,9 +128,7 @@ fn pair<'a, T, K: Eq + std::hash::Hash>(
     key: impl Fn(&'a T) -> K,
 ) -> (Pairs<'a, T>, Vec<&'a T>) {
     let mut unmatched: HashMap<K, &T> = before.iter().map(|item| (key(item), item)).collect();
-    let pairs = after
-        .iter()
-        .map(|item| (unmatched.remove(&key(item)), item));
+    let pairs = after.iter().map(|item| (unmatched.remove(&key(item)), item));
     let pairs = pairs.collect();
     if unmatched.is_empty() {
         return (pairs, Vec::new());
@@ -169,30 +167,18 @@ impl Interval<'_> {
         let definition = &after.definition;
         let predecessors = predecessors(&before.unwrap_or(after).definition, definition);
         let earlier = before.map_or(&[][..], |kind| &kind.series);
-        let (pairs, removed) = pair(earlier, &after.series, |series| {
-            (series.overflow, &series.labels)
-        });
+        let (pairs, removed) =
+            pair(earlier, &after.series, |series| (series.overflow, &series.labels));
         let series = pairs.into_iter().map(|(before, after)| {
             let fields = definition.fields.iter().zip(&after.total);
             let fields = fields.zip(&predecessors).map(|((field, new), position)| {
-                let old = before
-                    .zip(*position)
-                    .and_then(|(old, at)| old.total.get(at));
+                let old = before.zip(*position).and_then(|(old, at)| old.total.get(at));
                 let interruption = self.interruption(field, position.is_some(), before, after);
                 self.field(field, old, new, after, interruption)
             });
-            SeriesDifference {
-                before,
-                after,
-                fields: fields.collect(),
-            }
+            SeriesDifference { before, after, fields: fields.collect() }
         });
-        KindDifference {
-            before,
-            after,
-            series: series.collect(),
-            removed,
-        }
+        KindDifference { before, after, series: series.collect(), removed }
     }
 
     /// Times are compared for equality alone, so that a clock that steps back hides nothing.
@@ -253,11 +239,7 @@ impl Interval<'_> {
             FieldType::Gauge { .. } => (old.map_or(Value::Absent, |old| step(old, new)), None),
             _ => (Value::Absent, None),
         };
-        FieldDifference {
-            change,
-            period,
-            interruption,
-        }
+        FieldDifference { change, period, interruption }
     }
 
     /// When counting began again. A re-created series is rated over the whole interval instead: its

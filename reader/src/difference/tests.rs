@@ -20,19 +20,12 @@ fn fields(later: &Snapshot) -> Vec<FieldDifference> {
 }
 
 fn interruptions(later: &Snapshot) -> Vec<Option<Interruption>> {
-    fields(later)
-        .iter()
-        .map(|field| field.interruption)
-        .collect()
+    fields(later).iter().map(|field| field.interruption).collect()
 }
 
 fn requests(later: &Snapshot) -> (Option<u64>, Option<f64>, Option<Interruption>) {
     let requests = &fields(later)[0];
-    (
-        requests.change.as_u64(),
-        requests.rate(),
-        requests.interruption,
-    )
+    (requests.change.as_u64(), requests.rate(), requests.interruption)
 }
 
 #[test]
@@ -76,9 +69,7 @@ fn series_match_by_labels_and_the_rest_are_added_or_removed() {
     });
     let http = &later.since(&earlier).kinds[0];
     assert_eq!(http.removed, [&earlier.kinds[0].series[1]]);
-    let [added, root] = &http.series[..] else {
-        panic!("{http:?}")
-    };
+    let [added, root] = &http.series[..] else { panic!("{http:?}") };
     assert_eq!((added.before, added.fields[0].interruption), (None, None));
     assert_eq!(added.fields[0].rate(), Some(0.5));
     assert_eq!(root.fields[0].change, Value::Unsigned(20));

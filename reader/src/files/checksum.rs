@@ -47,11 +47,7 @@ impl Crc {
 
     fn float(self, value: f64) -> Self {
         // Text keeps no NaN's payload, and JSON tools drop the sign of zero.
-        let value = if value.is_nan() {
-            f64::MAX
-        } else {
-            value + 0.0
-        };
+        let value = if value.is_nan() { f64::MAX } else { value + 0.0 };
         self.word(value.to_bits())
     }
 

@@ -79,17 +79,10 @@ impl std::error::Error for FileError {}
 
 impl FileErrorKind {
     pub(super) fn saving(self, path: &Path) -> FileError {
-        FileError {
-            saving: true,
-            ..self.loading(Some(path))
-        }
+        FileError { saving: true, ..self.loading(Some(path)) }
     }
 
     pub(super) fn loading(self, path: Option<&Path>) -> FileError {
-        FileError {
-            saving: false,
-            path: path.map(Path::to_owned),
-            kind: self,
-        }
+        FileError { saving: false, path: path.map(Path::to_owned), kind: self }
     }
 }

@@ -26,9 +26,7 @@ fn word<T: PartialEq>(words: &[(T, &str)], value: T) -> String {
 
 fn meaning<T: Copy>(words: &[(T, &str)], key: &str, word: &str) -> Result<T, String> {
     let found = words.iter().find(|(_, known)| *known == word);
-    found
-        .map(|(value, _)| *value)
-        .ok_or_else(|| format!("its {key} cannot be {word:?}"))
+    found.map(|(value, _)| *value).ok_or_else(|| format!("its {key} cannot be {word:?}"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,9 +74,8 @@ impl FieldRecord {
 
     pub fn to_field(&self) -> Result<Field, String> {
         let number = meaning(NUMBERS, "number", &self.number)?;
-        let mut field = Field::new(&self.name, self.field_type()?, number)
-            .unit(&self.unit)
-            .help(&self.help);
+        let mut field =
+            Field::new(&self.name, self.field_type()?, number).unit(&self.unit).help(&self.help);
         field.exported_name = self.exported_name.clone();
         field.exported_type = meaning(EXPORTED_TYPES, "exported_type", &self.exported_type)?;
         Ok(field)

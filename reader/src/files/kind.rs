@@ -98,17 +98,14 @@ impl<'a> KindRecord<'a> {
             reset_at: kind.reset_at,
             extremes_reset_at: kind.extremes_reset_at,
             checksum: Some(checksum(kind)),
-            series: series
-                .map(|series| SeriesRecord::new(&definition.fields, series))
-                .collect(),
+            series: series.map(|series| SeriesRecord::new(&definition.fields, series)).collect(),
         }
     }
 
     /// The kind, or what is wrong with it.
     pub fn into_kind(self) -> Result<KindSnapshot, String> {
         let name = self.name.clone();
-        self.check()
-            .map_err(|cause| format!("kind {name:?}: {cause}"))
+        self.check().map_err(|cause| format!("kind {name:?}: {cause}"))
     }
 
     fn check(self) -> Result<KindSnapshot, String> {
@@ -118,9 +115,7 @@ impl<'a> KindRecord<'a> {
         let series = series
             .map(|series| series.into_series(&definition, &fields))
             .collect::<Result<Vec<_>, _>>()?;
-        let keys = series
-            .iter()
-            .map(|series| (series.overflow, &series.labels));
+        let keys = series.iter().map(|series| (series.overflow, &series.labels));
         if let Some((_, labels)) = repeated(keys) {
             return Err(format!("series {labels:?} is there twice"));
         }

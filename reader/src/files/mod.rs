@@ -100,8 +100,7 @@ impl Snapshot {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
         let file = File::open(path).map_err(FileErrorKind::Io);
-        file.and_then(parse)
-            .map_err(|cause| cause.loading(Some(path)))
+        file.and_then(parse).map_err(|cause| cause.loading(Some(path)))
     }
 
     /// Writes the text of a snapshot file to `writer`, which need not be buffered.
@@ -168,9 +167,7 @@ fn parse(reader: impl Read) -> Result<Snapshot, FileErrorKind> {
     let json = read_json_text(reader)?;
     let document: Document = decode(&json)?;
     let kinds = document.kinds.into_iter().map(KindRecord::into_kind);
-    let mut kinds = kinds
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(FileErrorKind::Damaged)?;
+    let mut kinds = kinds.collect::<Result<Vec<_>, _>>().map_err(FileErrorKind::Damaged)?;
     kinds.sort_by(|a, b| a.definition.name.cmp(&b.definition.name));
     if let Some(name) = repeated(kinds.iter().map(|kind| &kind.definition.name)) {
         let cause = format!("kind {name:?} is there twice");

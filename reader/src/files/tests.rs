@@ -27,13 +27,7 @@ fn mode(path: &std::path::Path) -> u32 {
 #[test]
 fn extreme_values_come_back_exactly() {
     let mut saved = snapshot();
-    let floats = [
-        f64::INFINITY,
-        f64::NEG_INFINITY,
-        f64::MAX,
-        5e-324,
-        0.1 + 0.2,
-    ];
+    let floats = [f64::INFINITY, f64::NEG_INFINITY, f64::MAX, 5e-324, 0.1 + 0.2];
     let arbitrary = (1..2000u64).map(|n| f64::from_bits(n.wrapping_mul(0x9e37_79b9_7f4a_7c15)));
     let floats = floats.into_iter().chain(arbitrary.filter(|x| !x.is_nan()));
     for (n, float) in floats.enumerate() {
@@ -161,10 +155,7 @@ fn a_new_file_is_private_and_a_replaced_one_keeps_its_mode_and_links() {
     symlink(&path, &link).unwrap();
     saved.taken_at = at(200);
     saved.save(&link).unwrap();
-    assert_eq!(
-        (mode(&path), Snapshot::load(&path).unwrap()),
-        (0o640, saved)
-    );
+    assert_eq!((mode(&path), Snapshot::load(&path).unwrap()), (0o640, saved));
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 2);
 }
 

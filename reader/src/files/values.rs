@@ -32,10 +32,7 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn new(fields: &'a [Field]) -> Self {
         let positions = fields.iter().map(|field| field.name.as_str()).zip(0..);
-        Self {
-            fields,
-            positions: positions.collect(),
-        }
+        Self { fields, positions: positions.collect() }
     }
 
     /// One value for each field, in order and of the field's type.
@@ -89,15 +86,13 @@ fn typed(field: &Field, value: Value) -> Result<Value, String> {
             integer.and_then(|n| n.try_into().ok()).map(Value::Unsigned),
             "an unsigned 64-bit integer",
         ),
-        (FieldType::Counter, Number::Float) => (
-            float.filter(|&value| value >= 0.0).map(Value::Float),
-            "a number of at least 0",
-        ),
+        (FieldType::Counter, Number::Float) => {
+            (float.filter(|&value| value >= 0.0).map(Value::Float), "a number of at least 0")
+        }
         _ if value == Value::Absent => return Ok(value),
-        (_, Number::Integer) => (
-            integer.and_then(|n| n.try_into().ok()).map(Value::Signed),
-            "a signed 64-bit integer",
-        ),
+        (_, Number::Integer) => {
+            (integer.and_then(|n| n.try_into().ok()).map(Value::Signed), "a signed 64-bit integer")
+        }
         (_, Number::Float) => (value.as_f64().map(Value::Float), "a number"),
     };
     typed.ok_or_else(|| expected.into())

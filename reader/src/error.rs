@@ -1,0 +1,47 @@
+//! Why a segment could not be read.
+
+use shmstat_layout::fault::Fault;
+
+use crate::OpenError;
+
+/// Why a segment could not be read. Each message is one line: the segment, the cause, the next step.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It could not be opened, or its file has since been cut short.
+    #[error("cannot open segment {segment:?}: {cause}")]
+    #[non_exhaustive]
+    Open {
+        /// Its name or path.
+        segment: String,
+        /// Why.
+        cause: OpenError,
+    },
+    /// Writers kept changing its structure for as long as the reader was willing to try.
+    #[error("segment {segment:?} is busy: it kept changing while it was read; try again")]
+    #[non_exhaustive]
+    Busy {
+        /// Its name or path.
+        segment: String,
+    },
+    /// It holds something that no writer would have put there.
+    #[error(
+        "segment {segment:?} is damaged: {cause}; remove it with `shmstat rm` and restart the server"
+    )]
+    #[non_exhaustive]
+    Damaged {
+        /// Its name or path.
+        segment: String,
+        /// What is wrong.
+        cause: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn from_fault(segment: String, fault: Fault) -> Self {
+        match fault {
+            Fault::Busy => Self::Busy { segment },
+            _ => Self::Damaged { segment, cause: fault.to_string() },
+        }
+    }
+}

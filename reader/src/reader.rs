@@ -1,0 +1,156 @@
+//! Opening a segment, and each way to read it.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use shmstat_layout::check;
+use shmstat_layout::fault::Fault;
+use shmstat_layout::kind::Kind;
+use shmstat_layout::sys::{Access, Location, SegmentFile};
+use shmstat_layout::totals::{Query, Scratch};
+
+use crate::session::{FileExtent, Session};
+use crate::{CachedView, Definition, Error, KindSnapshot, SeriesSnapshot, Snapshot, Space, Value};
+
+/// A segment, mapped read-only. It can be shared between threads, and kept across `fork`.
+pub struct Reader {
+    file: Arc<SegmentFile>,
+    /// Kept so that a repeated snapshot does not fault in fresh memory for its copies.
+    scratch: Mutex<Scratch>,
+}
+
+/// What a snapshot is to hold. By default: every kind, without shares.
+#[derive(Clone, Copy, Default)]
+pub struct SnapshotOptions<'a> {
+    kinds: Option<&'a dyn Fn(&str) -> bool>,
+    shares: bool,
+}
+
+impl<'a> SnapshotOptions<'a> {
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads only the kinds whose names `wanted` accepts. The others cost next to nothing.
+    #[must_use]
+    pub fn kinds(self, wanted: &'a dyn Fn(&str) -> bool) -> Self {
+        Self { kinds: Some(wanted), ..self }
+    }
+
+    /// Whether to give each live process's share of each series.
+    #[must_use]
+    pub fn shares(self, shares: bool) -> Self {
+        Self { shares, ..self }
+    }
+}
+
+/// One series, with the definition that gives its values their meaning.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SeriesReading {
+    /// Its kind's definition.
+    pub definition: Definition,
+    /// The series.
+    pub series: SeriesSnapshot,
+}
+
+impl SeriesReading {
+    /// The total of the field called `field`.
+    pub fn total(&self, field: &str) -> Option<&Value> {
+        self.series.total.get(self.definition.field_index(field)?)
+    }
+}
+
+impl Reader {
+    /// Opens a segment by name (a file under `/dev/shm`) or, if there is a slash, by path.
+    pub fn open(name_or_path: impl AsRef<OsStr>) -> Result<Self, Error> {
+        let given = name_or_path.as_ref();
+        let file =
+            Location::new(given).and_then(|location| SegmentFile::open(&location, Access::Read));
+        let file = file.map_err(|cause| Error::Open {
+            segment: given.to_string_lossy().into_owned(),
+            cause,
+        })?;
+        Ok(Self::of_file(Arc::new(file)))
+    }
+
+    #[doc(hidden)]
+    pub fn of_file(file: Arc<SegmentFile>) -> Self {
+        Self { file, scratch: Mutex::default() }
+    }
+
+    /// Reads everything.
+    pub fn snapshot(&self) -> Result<Snapshot, Error> {
+        self.snapshot_with(&SnapshotOptions::new())
+    }
+
+    /// Reads the slots, the departures, the shortages and the kinds that `options` asks for.
+    pub fn snapshot_with(&self, options: &SnapshotOptions) -> Result<Snapshot, Error> {
+        self.read(|session| {
+            let mut wanted = Kind::all(session.view)?;
+            wanted.retain(|(name, _)| options.kinds.is_none_or(|wanted| wanted(name)));
+            wanted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            let query = Query { labels: None, shares: options.shares };
+            let kinds =
+                wanted.into_iter().filter_map(|(_, kind)| session.kind(kind, query).transpose());
+            let mut kinds: Vec<KindSnapshot> = kinds.collect::<Result<_, _>>()?;
+            // A kind that was removed and registered again while we listed them is in the list twice.
+            kinds.dedup_by(|a, b| a.definition.name == b.definition.name);
+            session.snapshot(&self.file, kinds)
+        })
+    }
+
+    /// Reads one kind, and touches no other.
+    pub fn kind(&self, name: &str) -> Result<Option<KindSnapshot>, Error> {
+        self.query(name, Query::default())
+    }
+
+    /// Reads one series afresh, and touches no other kind. A missing series is `None`.
+    pub fn series(&self, kind: &str, labels: &[&str]) -> Result<Option<SeriesReading>, Error> {
+        let kind = self.query(kind, Query { labels: Some(labels), shares: false })?;
+        Ok(kind.and_then(|mut kind| {
+            Some(SeriesReading { series: kind.series.pop()?, definition: kind.definition })
+        }))
+    }
+
+    /// A view in which each series stays as it was first read.
+    pub fn cached(&self) -> CachedView<'_> {
+        CachedView::new(self)
+    }
+
+    /// Verifies the segment's structure, and says where its space is. Writers may go on meanwhile.
+    pub fn check(&self) -> Result<Space, Error> {
+        self.snapshot_with(&SnapshotOptions::new().shares(true))?;
+        self.read(|session| check::check(session.view, &mut |process| session.is_alive(process)))
+    }
+
+    /// Whether the segment's name has been removed or given to another. This reader goes on
+    /// reading the old one; open the name again to follow it.
+    pub fn is_unlinked(&self) -> bool {
+        self.file.is_unlinked()
+    }
+
+    fn query(&self, name: &str, query: Query) -> Result<Option<KindSnapshot>, Error> {
+        self.read(|session| {
+            Kind::find(session.view, name)?.map_or(Ok(None), |kind| session.kind(kind, query))
+        })
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&mut Session) -> Result<T, Fault>) -> Result<T, Error> {
+        let extent = FileExtent::new(&self.file)
+            .map_err(|cause| Error::Open { segment: self.file.name(), cause })?;
+        // Never wait: the holder may be a thread that a fork has left behind.
+        let (mut kept, mut fresh) = (self.scratch.try_lock().ok(), Scratch::default());
+        let mut session =
+            Session::new(&self.file, &extent, kept.as_deref_mut().unwrap_or(&mut fresh));
+        read(&mut session).map_err(|fault| Error::from_fault(self.file.name(), fault))
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Reader").field(&self.file.name()).finish()
+    }
+}
