@@ -1,0 +1,197 @@
+//! `#[derive(Kind)]`.
+
+use heck::{ToSnakeCase, ToUpperCamelCase};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Attribute, DeriveInput, Error, Expr, ExprLit, Ident, Lit, LitStr, Meta, Result, Type};
+
+/// What one field adds to each part of the output.
+struct Field<'a> {
+    ident: &'a Ident,
+    name: String,
+    help: String,
+    /// `<Type as Collector>`.
+    collector: TokenStream,
+    /// A constant `&[f64]`.
+    bounds: TokenStream,
+    described: TokenStream,
+    checks: TokenStream,
+}
+
+pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
+    let fields = crate::named_fields(input, "Kind")?;
+    if fields.is_empty() {
+        return Err(Error::new(input.ident.span(), "a kind needs at least one field"));
+    }
+    if !input.generics.params.is_empty() {
+        return Err(Error::new(input.generics.span(), "a kind cannot be generic"));
+    }
+    let fields: Vec<Field> = fields
+        .into_iter()
+        .map(|(ident, field)| parse_field(ident, field))
+        .collect::<Result<_>>()?;
+    let (name, labels, settings) = parse_kind(input, &fields)?;
+
+    let idents: Vec<_> = fields.iter().map(|field| field.ident).collect();
+    let collectors: Vec<_> = fields.iter().map(|field| &field.collector).collect();
+    let bounds: Vec<_> = fields.iter().map(|field| &field.bounds).collect();
+    let widths: Vec<_> = fields
+        .iter()
+        .map(|Field { collector, bounds, .. }| quote!(#collector::WORDS + #bounds.len()))
+        .collect();
+    let offsets = (0..fields.len())
+        .map(|index| &widths[..index])
+        .map(|before| quote!(const { 0 #(+ #before)* }));
+    let (described, checks) =
+        (fields.iter().map(|field| &field.described), fields.iter().map(|field| &field.checks));
+    let helps =
+        fields.iter().map(|field| if field.help.is_empty() { &field.name } else { &field.help });
+    let (ident, visibility, help, indexes) =
+        (&input.ident, &input.vis, help(&input.attrs), 0..fields.len());
+    let totals = format_ident!("{ident}Totals");
+    let totals_doc = format!("The totals of one series of [`{ident}`].");
+
+    Ok(quote! {
+        #(#checks)*
+
+        #[doc = #totals_doc]
+        #[derive(Clone, Debug, Default, PartialEq)]
+        #[allow(dead_code)]
+        #visibility struct #totals {
+            #(#[doc = #helps] pub #idents: #collectors::Total,)*
+        }
+
+        #[automatically_derived]
+        impl ::shmstat::Kind for #ident {
+            #[allow(elided_lifetimes_in_paths)]
+            type Labels<'a> = <fn(&()) -> #labels as ::shmstat::__derive::Returns<'a>>::Output;
+            type Totals = #totals;
+
+            const SHAPE: ::shmstat::__derive::Shape = ::shmstat::__derive::Shape {
+                width: 0 #(+ #widths)*,
+                has_extremes: false #(|| #collectors::IS_EXTREME)*,
+            };
+
+            fn definition() -> ::shmstat::Definition {
+                let names = <Self::Labels<'static> as ::shmstat::Labels>::NAMES.iter();
+                names.fold(::shmstat::Definition::new(#name), |kind, &label| kind.label(label))
+                    .help(#help) #settings #(.field(#described))*
+            }
+
+            #[inline(always)]
+            fn empty() -> Self {
+                Self { #(#idents: ::core::default::Default::default()),* }
+            }
+
+            #[inline(always)]
+            fn prepare(&mut self, preparation: &mut ::shmstat::__derive::Preparation<'_>) {
+                #(#collectors::prepare(&mut self.#idents, preparation, #indexes, #bounds);)*
+            }
+
+            #[inline(always)]
+            fn write(&self, values: ::shmstat::__derive::Values<'_>) {
+                #(#collectors::write(&self.#idents, values, #offsets, #bounds);)*
+            }
+
+            fn read(values: &mut dyn ::core::iter::Iterator<Item = &::shmstat::Value>) -> ::core::option::Option<#totals> {
+                ::core::option::Option::Some(#totals { #(#idents: #collectors::total(values.next()?)?),* })
+            }
+        }
+    })
+}
+
+/// The kind's name, its labels type, and the builder calls for its other settings.
+fn parse_kind(input: &DeriveInput, fields: &[Field]) -> Result<(String, TokenStream, TokenStream)> {
+    let (mut name, mut labels, mut settings) =
+        (input.ident.unraw().to_string().to_snake_case(), quote!(()), quote!());
+    for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("kind")) {
+        attribute.parse_nested_meta(|meta| {
+            let key = meta.path.require_ident()?;
+            match key.to_string().as_str() {
+                "name" => name = meta.value()?.parse::<LitStr>()?.value(),
+                "labels" => labels = meta.value()?.parse::<Type>().map(|labels| quote!(#labels))?,
+                "role_label" | "transient" => settings.extend(quote!(.#key())),
+                "series_limit" => settings.extend(meta.value()?.parse::<Expr>().map(|limit| quote!(.series_limit(#limit)))?),
+                "evict_by" => {
+                    let counter: Ident = meta.value()?.parse()?;
+                    let field = fields.iter().find(|field| *field.ident == counter);
+                    let name = &field.ok_or_else(|| Error::new(counter.span(), "the kind has no such field"))?.name;
+                    settings.extend(quote!(.evict_by(#name)));
+                }
+                _ => return Err(meta.error("expected `name`, `labels`, `role_label`, `series_limit`, `evict_by` or `transient`")),
+            }
+            Ok(())
+        })?;
+    }
+    Ok((name, labels, settings))
+}
+
+fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>> {
+    let field_type = &field.ty;
+    let collector =
+        quote_spanned!(field_type.span()=> <#field_type as ::shmstat::__derive::Collector>);
+    let (mut name, help) = (ident.unraw().to_string(), help(&field.attrs));
+    let (mut buckets, mut combine) = (quote!(::shmstat::DEFAULT_BUCKETS), format_ident!("Sum"));
+    let (mut settings, mut checks) = (quote!(), quote!());
+    let mut require = |key: &Ident, flag: TokenStream, sort: &str| {
+        let complaint = format!("`{key}` is only for a {sort}");
+        checks.extend(quote_spanned!(key.span()=> const _: () = ::core::assert!(#collector::#flag, #complaint);));
+    };
+    for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("field")) {
+        attribute.parse_nested_meta(|meta| {
+            let key = meta.path.require_ident()?;
+            match key.to_string().as_str() {
+                "name" => name = meta.value()?.parse::<LitStr>()?.value(),
+                "unit" | "exported_name" => settings
+                    .extend(meta.value()?.parse::<LitStr>().map(|text| quote!(.#key(#text)))?),
+                "buckets" => {
+                    buckets = meta.value()?.parse::<Expr>().map(|bounds| quote!(#bounds))?;
+                    require(key, quote!(IS_HISTOGRAM), "`Histogram`");
+                }
+                "combine" => {
+                    let how: Ident = meta.value()?.parse()?;
+                    if !["sum", "min", "max", "latest", "each"].iter().any(|known| how == known) {
+                        return Err(Error::new(
+                            how.span(),
+                            "expected `sum`, `min`, `max`, `latest` or `each`",
+                        ));
+                    }
+                    combine = Ident::new(&how.to_string().to_upper_camel_case(), how.span());
+                    require(key, quote!(IS_GAUGE), "`Gauge`");
+                }
+                "outlives" => {
+                    settings.extend(quote!(.outlives()));
+                    require(key, quote!(IS_GAUGE), "`Gauge`");
+                }
+                _ => return Err(meta.error(
+                    "expected `name`, `unit`, `buckets`, `combine`, `outlives` or `exported_name`",
+                )),
+            }
+            Ok(())
+        })?;
+    }
+    let bounds = quote!((const {
+        let bounds: &'static [f64] = &#buckets;
+        if #collector::IS_HISTOGRAM { bounds } else { &[] }
+    }));
+    let described = quote!(#collector::describe(#name, #bounds, ::shmstat::Combine::#combine).help(#help) #settings);
+    Ok(Field { ident, name, help, collector, bounds, described, checks })
+}
+
+/// The first paragraph of the doc comment, as one line.
+fn help(attributes: &[Attribute]) -> String {
+    let lines = attributes.iter().filter_map(|attribute| match &attribute.meta {
+        Meta::NameValue(doc) if doc.path.is_ident("doc") => match &doc.value {
+            Expr::Lit(ExprLit { lit: Lit::Str(line), .. }) => Some(line.value().trim().to_owned()),
+            _ => None,
+        },
+        _ => None,
+    });
+    lines
+        .skip_while(String::is_empty)
+        .take_while(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+}

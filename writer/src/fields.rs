@@ -1,0 +1,447 @@
+//! The fields of a derived kind.
+//!
+//! Inside an `update` each only collects what is to change, and the changes are applied after the
+//! closure has returned. So a panic, a nested update or a fork inside it is harmless. When the
+//! closure is inlined, the collectors vanish, and what is left is the stores to the fields it used.
+
+use shmstat_layout::entry::Values;
+use shmstat_layout::merge::{add_bits, rank};
+use smallvec::SmallVec;
+
+use crate::gauge::{GaugeChange, Gauges};
+use crate::{Buckets, Combine, Field, FieldType, Number, Value};
+
+/// The greatest magnitude that may be added to a float. Sums are exact up to 10³⁸.
+const LARGEST_FLOAT: f64 = 1e30;
+
+/// Whether `value` may be added to a float counter, gauge or sum: NaN and infinity would stay for ever.
+#[inline(always)]
+pub(crate) fn is_addable(value: f64) -> bool {
+    value.abs() <= LARGEST_FLOAT
+}
+
+/// The bucket that `value` falls in.
+#[inline(always)]
+pub(crate) fn bucket_of(bounds: &[f64], value: f64) -> usize {
+    // Counting has no branch to mispredict, and compiles to vector instructions.
+    if bounds.len() <= 32 {
+        bounds.iter().map(|&bound| usize::from(bound < value)).sum()
+    } else {
+        bounds.partition_point(|&bound| bound < value)
+    }
+}
+
+/// What a collector needs between the closure and the stores.
+#[doc(hidden)]
+pub struct Preparation<'a> {
+    pub(crate) gauges: Option<&'a Gauges>,
+    pub(crate) refused: u32,
+}
+
+impl Preparation<'_> {
+    /// Changes the process's value of a gauge, and returns the ticket and value to publish.
+    #[inline]
+    pub(crate) fn change_gauge(
+        &self,
+        field: usize,
+        change: GaugeChange,
+        number: Number,
+    ) -> Option<(u64, u64)> {
+        Some(self.gauges?.0.get(field)?.as_ref()?.apply(change, number))
+    }
+}
+
+/// A type that a field of a derived kind can have.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a field of a kind",
+    note = "use `Counter`, `Gauge`, `Histogram`, `Minimum` or `Maximum`, each also with `<f64>` except `Histogram`"
+)]
+pub trait Collector: Default {
+    /// What a reader gets.
+    type Total;
+    /// Its length in an entry, apart from a histogram's bounds.
+    const WORDS: usize;
+    const IS_EXTREME: bool = false;
+    const IS_GAUGE: bool = false;
+    const IS_HISTOGRAM: bool = false;
+
+    fn describe(name: &str, bounds: &[f64], combine: Combine) -> Field;
+    /// Does all that must happen once, and all that could fail.
+    fn prepare(&mut self, preparation: &mut Preparation, field: usize, bounds: &[f64]);
+    /// Changes one copy.
+    fn write(&self, values: Values, at: usize, bounds: &[f64]);
+    fn total(value: &Value) -> Option<Self::Total>;
+}
+
+/// A number that a field can hold.
+#[doc(hidden)]
+pub trait Scalar: Copy + Default {
+    const NUMBER: Number;
+    fn bits(self) -> u64;
+    fn is_nan(self) -> bool;
+    fn is_addable(self) -> bool;
+    fn negated(self) -> Self;
+    fn one() -> Self;
+    fn of(value: &Value) -> Option<Self>;
+}
+
+impl Scalar for i64 {
+    const NUMBER: Number = Number::Integer;
+
+    #[inline(always)]
+    fn bits(self) -> u64 {
+        self as u64
+    }
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn is_addable(self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn negated(self) -> Self {
+        self.saturating_neg()
+    }
+
+    #[inline(always)]
+    fn one() -> Self {
+        1
+    }
+
+    fn of(value: &Value) -> Option<Self> {
+        value.as_i64()
+    }
+}
+
+impl Scalar for f64 {
+    const NUMBER: Number = Number::Float;
+
+    #[inline(always)]
+    fn bits(self) -> u64 {
+        self.to_bits()
+    }
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.is_nan()
+    }
+
+    #[inline(always)]
+    fn is_addable(self) -> bool {
+        is_addable(self)
+    }
+
+    #[inline(always)]
+    fn negated(self) -> Self {
+        -self
+    }
+
+    #[inline(always)]
+    fn one() -> Self {
+        1.0
+    }
+
+    fn of(value: &Value) -> Option<Self> {
+        value.as_f64()
+    }
+}
+
+/// A number that only grows: `Counter` for `u64`, which stops at its maximum, or `Counter<f64>`.
+#[derive(Debug, Default)]
+pub struct Counter<T = u64> {
+    added: Option<T>,
+    refused: u32,
+}
+
+impl Counter<u64> {
+    /// Adds one.
+    #[inline(always)]
+    pub fn inc(&mut self) {
+        self.add(1);
+    }
+
+    /// Adds `amount`.
+    #[inline(always)]
+    pub fn add(&mut self, amount: u64) {
+        self.added = Some(self.added.map_or(amount, |added| added.saturating_add(amount)));
+    }
+}
+
+impl Counter<f64> {
+    /// Adds one.
+    #[inline(always)]
+    pub fn inc(&mut self) {
+        self.add(1.0);
+    }
+
+    /// Adds `amount`. One that is negative, NaN or above 10³⁰ is refused, and counted as a shortage.
+    #[inline(always)]
+    pub fn add(&mut self, amount: f64) {
+        if amount >= 0.0 && is_addable(amount) {
+            self.added = Some(self.added.map_or(amount, |added| added + amount));
+        } else {
+            self.refused = self.refused.saturating_add(1);
+        }
+    }
+}
+
+macro_rules! counter {
+    ($type:ty, $number:ident, $add:ident, $total:ident) => {
+        impl Collector for Counter<$type> {
+            type Total = $type;
+            const WORDS: usize = 1;
+
+            fn describe(name: &str, _: &[f64], _: Combine) -> Field {
+                Field::new(name, FieldType::Counter, Number::$number)
+            }
+
+            #[inline(always)]
+            fn prepare(&mut self, preparation: &mut Preparation, _: usize, _: &[f64]) {
+                preparation.refused = preparation.refused.saturating_add(self.refused);
+            }
+
+            #[inline(always)]
+            fn write(&self, values: Values, at: usize, _: &[f64]) {
+                if let Some(added) = self.added {
+                    values.$add(at, added);
+                }
+            }
+
+            fn total(value: &Value) -> Option<$type> {
+                value.$total()
+            }
+        }
+    };
+}
+
+counter!(u64, Integer, add, as_u64);
+counter!(f64, Float, add_float, as_f64);
+
+/// A number that goes up and down: `Gauge` for `i64`, or `Gauge<f64>`.
+///
+/// Each process has one value, whichever of its threads changes it, and starts without one, also
+/// after `fork`. `#[field(combine = ...)]` says how the processes' values make a total: `sum`
+/// (the default), `min`, `max`, `latest` or `each`. The value goes when its process does, unless
+/// the field says `outlives`.
+#[derive(Debug, Default)]
+pub struct Gauge<T = i64> {
+    change: Option<GaugeChange>,
+    published: Option<(u64, u64)>,
+    refused: u32,
+    number: std::marker::PhantomData<T>,
+}
+
+impl<T: Scalar> Gauge<T> {
+    /// Sets this process's value. NaN is refused, and counted as a shortage.
+    #[inline(always)]
+    pub fn set(&mut self, value: T) {
+        match value.is_nan() {
+            false => self.change = Some(GaugeChange::Set(value.bits())),
+            true => self.refused = self.refused.saturating_add(1),
+        }
+    }
+
+    /// Adds to it. A float that is NaN or beyond ±10³⁰ is refused, and counted as a shortage.
+    #[inline(always)]
+    pub fn add(&mut self, amount: T) {
+        if !amount.is_addable() {
+            self.refused = self.refused.saturating_add(1);
+            return;
+        }
+        self.change = Some(match self.change {
+            Some(GaugeChange::Set(value)) => {
+                GaugeChange::Set(add_bits(value, amount.bits(), T::NUMBER))
+            }
+            Some(GaugeChange::Add(added)) => {
+                GaugeChange::Add(add_bits(added, amount.bits(), T::NUMBER))
+            }
+            None => GaugeChange::Add(amount.bits()),
+        });
+    }
+
+    /// Subtracts from it.
+    #[inline(always)]
+    pub fn sub(&mut self, amount: T) {
+        self.add(amount.negated());
+    }
+
+    /// Adds one.
+    #[inline(always)]
+    pub fn inc(&mut self) {
+        self.add(T::one());
+    }
+
+    /// Subtracts one.
+    #[inline(always)]
+    pub fn dec(&mut self) {
+        self.sub(T::one());
+    }
+}
+
+impl<T: Scalar> Collector for Gauge<T> {
+    type Total = Option<T>;
+    const WORDS: usize = 2;
+    const IS_GAUGE: bool = true;
+
+    fn describe(name: &str, _: &[f64], combine: Combine) -> Field {
+        Field::new(name, FieldType::Gauge { combine, outlives: false }, T::NUMBER)
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, preparation: &mut Preparation, field: usize, _: &[f64]) {
+        preparation.refused = preparation.refused.saturating_add(self.refused);
+        self.published =
+            self.change.and_then(|change| preparation.change_gauge(field, change, T::NUMBER));
+    }
+
+    #[inline(always)]
+    fn write(&self, values: Values, at: usize, _: &[f64]) {
+        if let Some((ticket, bits)) = self.published {
+            values.set_gauge(at, ticket, bits);
+        }
+    }
+
+    fn total(value: &Value) -> Option<Option<T>> {
+        Some(T::of(value))
+    }
+}
+
+/// Counts observations by size, and sums them. `#[field(buckets = ...)]` gives the inclusive upper
+/// bounds, as a constant array or slice; the default is [`DEFAULT_BUCKETS`](crate::DEFAULT_BUCKETS).
+#[derive(Debug, Default)]
+pub struct Histogram {
+    first: Option<f64>,
+    bucket: usize,
+    more: Option<SmallVec<[f64; 7]>>,
+    refused: u32,
+}
+
+impl Histogram {
+    /// Observes `value`. One that is NaN or beyond ±10³⁰ is refused, and counted as a shortage.
+    /// More than eight observations in one update allocate.
+    #[inline(always)]
+    pub fn observe(&mut self, value: f64) {
+        match self.first {
+            _ if !is_addable(value) => self.refused = self.refused.saturating_add(1),
+            None => self.first = Some(value),
+            Some(_) => self.more.get_or_insert_default().push(value),
+        }
+    }
+
+    /// Observes `duration`, in seconds.
+    #[inline(always)]
+    pub fn observe_duration(&mut self, duration: std::time::Duration) {
+        self.observe(duration.as_secs_f64());
+    }
+}
+
+/// Counts `value` in `bucket` of the histogram at `at`, and adds it to the sum.
+#[inline(always)]
+pub(crate) fn write_observation(
+    values: Values,
+    at: usize,
+    bounds: usize,
+    bucket: usize,
+    value: f64,
+) {
+    values.add(at + bucket.min(bounds), 1);
+    values.add_float(at + bounds + 1, value);
+}
+
+impl Collector for Histogram {
+    type Total = Buckets;
+    const WORDS: usize = 2;
+    const IS_HISTOGRAM: bool = true;
+
+    fn describe(name: &str, bounds: &[f64], _: Combine) -> Field {
+        Field::histogram(name, bounds)
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, preparation: &mut Preparation, _: usize, bounds: &[f64]) {
+        preparation.refused = preparation.refused.saturating_add(self.refused);
+        if let Some(first) = self.first {
+            self.bucket = bucket_of(bounds, first);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, values: Values, at: usize, bounds: &[f64]) {
+        if let Some(first) = self.first {
+            write_observation(values, at, bounds.len(), self.bucket, first);
+        }
+        if let Some(more) = &self.more {
+            more.iter().for_each(|&value| {
+                write_observation(values, at, bounds.len(), bucket_of(bounds, value), value)
+            });
+        }
+    }
+
+    fn total(value: &Value) -> Option<Buckets> {
+        value.as_buckets().cloned()
+    }
+}
+
+macro_rules! extreme {
+    ($(#[$doc:meta])* $name:ident, $least:literal) => {
+        $(#[$doc])*
+        #[derive(Debug, Default)]
+        pub struct $name<T = i64> {
+            rank: Option<u64>,
+            refused: u32,
+            number: std::marker::PhantomData<T>,
+        }
+
+        impl<T: Scalar> $name<T> {
+            /// Observes `value`. NaN is refused, and counted as a shortage.
+            #[inline(always)]
+            pub fn observe(&mut self, value: T) {
+                match value.is_nan() {
+                    false => self.rank = self.rank.max(Some(rank(value.bits(), T::NUMBER, $least))),
+                    true => self.refused = self.refused.saturating_add(1),
+                }
+            }
+        }
+
+        impl<T: Scalar> Collector for $name<T> {
+            type Total = Option<T>;
+            const WORDS: usize = 1;
+            const IS_EXTREME: bool = true;
+
+            fn describe(name: &str, _: &[f64], _: Combine) -> Field {
+                Field::new(name, FieldType::$name, T::NUMBER)
+            }
+
+            #[inline(always)]
+            fn prepare(&mut self, preparation: &mut Preparation, _: usize, _: &[f64]) {
+                preparation.refused = preparation.refused.saturating_add(self.refused);
+            }
+
+            #[inline(always)]
+            fn write(&self, values: Values, at: usize, _: &[f64]) {
+                if let Some(rank) = self.rank {
+                    values.offer(at, rank);
+                }
+            }
+
+            fn total(value: &Value) -> Option<Option<T>> {
+                Some(T::of(value))
+            }
+        }
+    };
+}
+
+extreme!(
+    /// The least value observed: `Minimum` for `i64`, or `Minimum<f64>`.
+    Minimum, true
+);
+extreme!(
+    /// The greatest value observed: `Maximum` for `i64`, or `Maximum<f64>`.
+    Maximum, false
+);

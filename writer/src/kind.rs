@@ -1,0 +1,183 @@
+//! Kinds that are declared as structs, and their handles.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use shmstat_layout::entry::{self, Shape, Values};
+use shmstat_layout::shortage::Shortage;
+use shmstat_reader::{KindSnapshot, SeriesSnapshot};
+
+use crate::cache::Spot;
+use crate::fields::Preparation;
+use crate::route::{KindRoute, SeriesRoute};
+use crate::{Definition, LabelValue, Labels, Snapshot, Value};
+
+/// A kind that is declared as a struct. Derive it; the derive lists its attributes.
+pub trait Kind: Sized + 'static {
+    /// What names one of its series; `()` in a fixed kind.
+    type Labels<'a>: Labels;
+    /// A struct with a plain value for each field. The derive calls it the kind's name plus `Totals`.
+    type Totals;
+
+    /// Its description, as the segment will hold it.
+    fn definition() -> Definition;
+
+    /// The totals of one series in `snapshot`; in a kind with a role label, of the first role found.
+    ///
+    /// `None` if there is no such series, or if the snapshot's definition lacks one of these fields.
+    fn totals(snapshot: &Snapshot, labels: Self::Labels<'_>) -> Option<Self::Totals> {
+        let labels = labels.to_strings();
+        Self::all_totals(snapshot)
+            .find(|(series, _)| !series.overflow && series.labels.starts_with(&labels))
+            .map(|(_, totals)| totals)
+    }
+
+    /// Each series of this kind in `snapshot`, with its totals.
+    fn all_totals(snapshot: &Snapshot) -> impl Iterator<Item = (&SeriesSnapshot, Self::Totals)> {
+        let ours = Self::definition();
+        let kind = snapshot.kind(&ours.name).filter(|kind| kind.definition.labels == ours.labels);
+        let positions = |kind: &KindSnapshot| -> Option<Vec<usize>> {
+            let theirs = &kind.definition.fields;
+            ours.fields
+                .iter()
+                .map(|field| theirs.iter().position(|their| their.is_same_as(field)))
+                .collect()
+        };
+        let found = kind.and_then(|kind| Some((kind, positions(kind)?)));
+        found.into_iter().flat_map(|(kind, positions)| {
+            kind.series.iter().filter_map(move |series| {
+                Some((
+                    series,
+                    Self::read(&mut positions.iter().filter_map(|&at| series.total.get(at)))?,
+                ))
+            })
+        })
+    }
+
+    #[doc(hidden)]
+    const SHAPE: Shape;
+    #[doc(hidden)]
+    fn empty() -> Self;
+    #[doc(hidden)]
+    fn prepare(&mut self, preparation: &mut Preparation);
+    #[doc(hidden)]
+    fn write(&self, values: Values);
+    #[doc(hidden)]
+    fn read(values: &mut dyn Iterator<Item = &Value>) -> Option<Self::Totals>;
+}
+
+/// Lets the derive give a labels type the lifetime `'a` without knowing whether it takes one.
+#[doc(hidden)]
+pub trait Returns<'a> {
+    type Output;
+}
+
+impl<'a, F: FnOnce(&'a ()) -> R, R> Returns<'a> for F {
+    type Output = R;
+}
+
+/// A registered kind. It works in any thread, task or forked child.
+pub struct Handle<K> {
+    pub(crate) route: KindRoute,
+    pub(crate) kind: PhantomData<fn() -> K>,
+}
+
+impl<K: Kind> Handle<K> {
+    /// Changes fields of one series. Readers see all of the changes or none.
+    ///
+    /// A thread's first update of a series may allocate and make system calls. Later ones do
+    /// neither, and take no lock.
+    #[inline(always)]
+    pub fn update(&self, labels: K::Labels<'_>, change: impl FnOnce(&mut K)) {
+        self.update_with_text(labels, "", change);
+    }
+
+    /// [`update`](Self::update), and if that creates the series, stores `text` with it: a query's
+    /// text under its id, say. The first 16 KiB are kept.
+    #[inline(always)]
+    pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
+        let mut changes = K::empty();
+        change(&mut changes);
+        let labels = labels.values();
+        match self.route.cached(labels.as_ref(), K::SHAPE) {
+            Some(spot) => apply(&mut changes, spot, || &self.route),
+            None => self.update_slowly(labels.as_ref(), text, changes),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn update_slowly(&self, labels: &[LabelValue], text: &str, mut changes: K) {
+        self.route
+            .look_up(labels, text, None, &mut |spot| apply(&mut changes, spot, || &self.route));
+    }
+
+    /// A handle to one series, which saves each update the look-up of its labels. It creates the series.
+    pub fn series(&self, labels: K::Labels<'_>) -> Series<K> {
+        self.series_with_text(labels, "")
+    }
+
+    /// [`series`](Self::series), with the text of [`update_with_text`](Self::update_with_text).
+    pub fn series_with_text(&self, labels: K::Labels<'_>, text: &str) -> Series<K> {
+        Series { route: self.route.series(labels.values().as_ref(), text), kind: PhantomData }
+    }
+}
+
+/// One series of a registered kind: the fastest way to record. It works in any thread, task or
+/// forked child. If the series is removed, the next update starts it again from zero.
+pub struct Series<K> {
+    route: SeriesRoute,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K: Kind> Series<K> {
+    /// See [`Handle::update`].
+    #[inline(always)]
+    pub fn update(&self, change: impl FnOnce(&mut K)) {
+        let mut changes = K::empty();
+        change(&mut changes);
+        match self.route.cached(K::SHAPE) {
+            Some(spot) => apply(&mut changes, spot, || self.route.kind()),
+            None => self.update_slowly(changes),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn update_slowly(&self, mut changes: K) {
+        self.route.look_up(K::SHAPE, &mut |spot| apply(&mut changes, spot, || self.route.kind()));
+    }
+}
+
+#[inline(always)]
+fn apply<'r, K: Kind>(changes: &mut K, spot: Spot, route: impl Fn() -> &'r KindRoute) {
+    let mut preparation = Preparation { gauges: spot.gauges, refused: 0 };
+    changes.prepare(&mut preparation);
+    if let Some(entry) = spot.entry.get(..K::SHAPE.words()) {
+        entry::update(
+            entry,
+            K::SHAPE,
+            #[inline(always)]
+            |values| changes.write(values),
+        );
+    }
+    (0..preparation.refused).for_each(|_| route().opened.count(Shortage::Values));
+}
+
+macro_rules! handle_traits {
+    ($($name:ident),*) => {$(
+        impl<K> Clone for $name<K> {
+            fn clone(&self) -> Self {
+                Self { route: self.route.clone(), kind: PhantomData }
+            }
+        }
+
+        impl<K> fmt::Debug for $name<K> {
+            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.debug_tuple(stringify!($name)).field(&self.route).finish()
+            }
+        }
+    )*};
+}
+
+handle_traits!(Handle, Series);

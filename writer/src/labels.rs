@@ -1,0 +1,171 @@
+//! Label values, and how they are hashed and compared without being formatted or copied.
+
+use std::borrow::Cow;
+
+use shmstat_layout::key::Key;
+
+/// The label values of one series, as a struct. Derive it: each field is a label, and a [`Label`].
+pub trait Labels {
+    /// The label names.
+    const NAMES: &'static [&'static str];
+
+    /// A value for each name, in the same order.
+    fn values(&self) -> impl AsRef<[LabelValue<'_>]>;
+
+    /// The values as readers show them.
+    fn to_strings(&self) -> Vec<String> {
+        self.values().as_ref().iter().map(|value| value.with_text(str::to_owned)).collect()
+    }
+}
+
+impl Labels for () {
+    const NAMES: &'static [&'static str] = &[];
+
+    #[inline(always)]
+    fn values(&self) -> impl AsRef<[LabelValue<'_>]> {
+        []
+    }
+}
+
+/// One label's value. An integer is formatted only when a thread first meets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LabelValue<'a> {
+    /// Any text of up to 4,096 bytes.
+    Text(&'a str),
+    /// Shown in decimal.
+    Unsigned(u64),
+    /// Shown in decimal.
+    Signed(i64),
+}
+
+/// A type that can be a label's value. Implement it for your own enums.
+pub trait Label {
+    /// The value.
+    fn label_value(&self) -> LabelValue<'_>;
+}
+
+macro_rules! labels {
+    ($($type:ty),* => |$this:ident| $value:expr) => {$(
+        impl Label for $type {
+            #[inline(always)]
+            fn label_value(&self) -> LabelValue<'_> {
+                let $this = self;
+                $value
+            }
+        }
+    )*};
+}
+
+labels!(str, String, Box<str>, Cow<'_, str>, std::sync::Arc<str> => |text| LabelValue::Text(text));
+labels!(u8, u16, u32, u64, usize => |number| LabelValue::Unsigned(*number as _));
+labels!(i8, i16, i32, i64, isize => |number| LabelValue::Signed(*number as _));
+labels!(bool => |flag| LabelValue::Text(if *flag { "true" } else { "false" }));
+
+impl<T: Label + ?Sized> Label for &T {
+    #[inline(always)]
+    fn label_value(&self) -> LabelValue<'_> {
+        (**self).label_value()
+    }
+}
+
+impl LabelValue<'_> {
+    fn with_text<T>(self, take: impl FnOnce(&str) -> T) -> T {
+        match self {
+            Self::Text(text) => take(text),
+            Self::Unsigned(number) => take(itoa::Buffer::new().format(number)),
+            Self::Signed(number) => take(itoa::Buffer::new().format(number)),
+        }
+    }
+
+    pub(crate) fn push_to(self, key: &mut Key) {
+        self.with_text(|text| key.push(text));
+    }
+
+    /// Gives `take` pieces that together tell this value from every other. Short text is one
+    /// piece, made of two loads that may overlap.
+    #[inline(always)]
+    pub(crate) fn pieces(self, mut take: impl FnMut(Piece)) {
+        let bytes = match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Unsigned(number) => return take([u64::MAX, number, 0]),
+            Self::Signed(number) => return take([u64::MAX, number as u64, u64::from(number < 0)]),
+        };
+        let len = bytes.len() as u64;
+        let pair = |bytes: &[u8; 16]| {
+            let pair = u128::from_le_bytes(*bytes);
+            [len, pair as u64, (pair >> 64) as u64]
+        };
+        if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            if let Some(last) = bytes.last_chunk().filter(|_| bytes.len() > 16) {
+                bytes[..bytes.len() - 1].as_chunks().0.iter().for_each(|chunk| take(pair(chunk)));
+                take(pair(last));
+            } else {
+                take([len, u64::from_le_bytes(first), u64::from_le_bytes(last)]);
+            }
+        } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            take([len, u32::from_le_bytes(first).into(), u32::from_le_bytes(last).into()]);
+        } else if let (Some(&first), Some(&last)) = (bytes.first(), bytes.last()) {
+            take([len, u64::from(first) << 8 | u64::from(bytes[bytes.len() / 2]), last.into()]);
+        } else {
+            take([0; 3]);
+        }
+    }
+}
+
+/// A length or tag, and sixteen bytes of content.
+pub(crate) type Piece = [u64; 3];
+
+/// A label value that a series' handle keeps.
+#[derive(Clone, Debug)]
+pub(crate) enum OwnedValue {
+    Text(Box<str>),
+    Number(LabelValue<'static>),
+}
+
+impl From<LabelValue<'_>> for OwnedValue {
+    fn from(value: LabelValue) -> Self {
+        match value {
+            LabelValue::Text(text) => Self::Text(text.into()),
+            LabelValue::Unsigned(number) => Self::Number(LabelValue::Unsigned(number)),
+            LabelValue::Signed(number) => Self::Number(LabelValue::Signed(number)),
+        }
+    }
+}
+
+impl Label for OwnedValue {
+    fn label_value(&self) -> LabelValue<'_> {
+        match self {
+            Self::Text(text) => LabelValue::Text(text),
+            Self::Number(number) => *number,
+        }
+    }
+}
+
+impl Label for LabelValue<'_> {
+    #[inline(always)]
+    fn label_value(&self) -> LabelValue<'_> {
+        *self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn a_change_to_any_byte_or_to_the_length_changes_the_pieces() {
+        let mut seen = HashSet::new();
+        for len in 0..70 {
+            for changed in 0..=len {
+                let text: String =
+                    (0..len).map(|at| if at == changed { 'b' } else { 'a' }).collect();
+                let mut pieces = Vec::new();
+                LabelValue::Text(&text).pieces(|piece| pieces.push(piece));
+                assert!(seen.insert(pieces), "{text}");
+            }
+        }
+    }
+}

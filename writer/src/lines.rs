@@ -1,0 +1,112 @@
+//! The hot path's cache: for each thread, a direct-mapped table from a handle to where it records.
+//!
+//! The table is in memory that the kernel zeroes at `fork`, and zero is "empty". So the hot path
+//! needs no test for "am I a child now?": in a child, it misses.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::mem::MaybeUninit;
+
+use shmstat_layout::slot::Slot;
+use shmstat_layout::sys::WipedOnFork;
+
+use crate::cache::{KindCache, Spot};
+use crate::desk::Desk;
+
+#[repr(C)]
+struct Line<T> {
+    id: Cell<u64>,
+    value: Cell<MaybeUninit<T>>,
+}
+
+#[repr(C, align(64))]
+pub(crate) struct Table<T, const N: usize> {
+    lines: [Line<T>; N],
+    /// No line from here on is filled, so clearing leaves their pages untouched.
+    filled: Cell<usize>,
+}
+
+impl<T: Copy, const N: usize> Table<T, N> {
+    /// `id` is never 0.
+    #[inline(always)]
+    pub fn get(&self, id: u64) -> Option<T> {
+        let line = &self.lines[id as usize % N];
+        // SAFETY: a line has an id other than 0 only after `set` has written its value.
+        (line.id.get() == id).then(|| unsafe { line.value.get().assume_init() })
+    }
+
+    pub fn set(&self, id: u64, value: T) {
+        let index = id as usize % N;
+        self.lines[index].value.set(MaybeUninit::new(value));
+        self.lines[index].id.set(id);
+        self.filled.set(self.filled.get().max(index + 1));
+    }
+
+    fn clear(&self) {
+        self.lines[..self.filled.take()].iter().for_each(|line| line.id.set(0));
+    }
+}
+
+/// The references in here point into the thread's seats. Whoever frees part of a seat calls
+/// [`Lines::clear`] first.
+#[repr(C)]
+pub(crate) struct Lines {
+    /// Names this thread in this process; 0 in a child until the thread has noticed the fork.
+    pub token: Cell<u64>,
+    /// By segment.
+    pub slots: Table<(Slot<'static>, &'static RefCell<Desk>), 8>,
+    /// By the handle of a kind.
+    pub kinds: Table<&'static RefCell<KindCache>, 1024>,
+    /// By the handle of a series.
+    pub series: Table<Spot, 4096>,
+}
+
+impl Lines {
+    pub fn clear(&self) {
+        self.slots.clear();
+        self.kinds.clear();
+        self.series.clear();
+    }
+}
+
+struct Empty(MaybeUninit<Lines>);
+
+// SAFETY: nothing writes to it; see `with`.
+unsafe impl Sync for Empty {}
+
+/// For threads that have no table, so that the hot path needs no test for that either.
+static EMPTY: Empty = Empty(MaybeUninit::zeroed());
+
+thread_local! {
+    static CURRENT: Cell<*const Lines> = const { Cell::new(EMPTY.0.as_ptr()) };
+}
+
+/// Lets `look` at this thread's table. It may change it only after a hit, which `EMPTY` never gives.
+#[inline(always)]
+pub(crate) fn with<T>(look: impl FnOnce(&Lines) -> T) -> T {
+    // SAFETY: the pointer is to `EMPTY`, or to this thread's `OwnedLines`, which resets it before
+    // it goes. All zeros is a valid `Lines`.
+    look(unsafe { &*CURRENT.get() })
+}
+
+/// The calling thread's table.
+pub(crate) struct OwnedLines(WipedOnFork);
+
+impl OwnedLines {
+    pub fn install() -> io::Result<Self> {
+        let this = Self(WipedOnFork::new(size_of::<Lines>())?);
+        CURRENT.set(this.get());
+        Ok(this)
+    }
+
+    pub fn get(&self) -> &Lines {
+        // SAFETY: the memory is ours, page-aligned, long enough, and all zeros or set by us.
+        unsafe { self.0.start().cast().as_ref() }
+    }
+}
+
+impl Drop for OwnedLines {
+    fn drop(&mut self) {
+        CURRENT.set(EMPTY.0.as_ptr());
+    }
+}
