@@ -97,7 +97,7 @@ fn observations() {
     ]);
     assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().latency.count(), timing.calls);
     assert_eq!(first.get_sample_count(), peers[0].calls);
-    assert!(encoded(second).contains(&format!("latency_count {}\n", peers[1].calls)));
+    assert!(encoded(second.clone()).contains(&format!("latency_count {}\n", peers[1].calls)));
     print_row("`observe`, held handle, 14 bounds", timing, &peers);
 }
 
