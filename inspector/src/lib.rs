@@ -1,16 +1,18 @@
 //! The `shmstat` command, as a function, so that other packages can ship it too.
 //!
 //! `commands` has a module for each command. They share `source` (a segment or a snapshot file),
-//! `select` (globs and label filters), `merge` (`--by`), and the means of output: `table`, `json`,
-//! `units` and `text`.
+//! `select` (globs and label filters), `merge` (`--by`), `admin` (changing a segment), `stop`
+//! (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`.
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
+mod admin;
 mod commands;
 mod json;
 mod merge;
 mod select;
 mod source;
+mod stop;
 mod table;
 mod text;
 mod units;

@@ -1,8 +1,12 @@
 //! Choosing kinds and fields by glob, and series by label.
 
+use std::cell::RefCell;
+
 use anyhow::{Result, bail};
 use glob::Pattern;
-use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot};
+use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, SnapshotOptions};
+
+use crate::source;
 
 /// The arguments that narrow what a command shows.
 #[derive(clap::Args)]
@@ -12,15 +16,33 @@ pub struct Selection {
     globs: Vec<Pattern>,
     #[command(flatten)]
     labels: LabelFilter,
+    /// The kinds that were not worth reading, for an error to suggest.
+    #[arg(skip)]
+    skipped: RefCell<Vec<String>>,
 }
 
 impl Selection {
+    /// Reads at least what is selected. Follow it with [`apply`](Self::apply).
+    pub fn read(&self, source: &str, shares: bool) -> Result<Snapshot> {
+        let wanted = |name: &str| {
+            let may_match = |glob: &Pattern| glob.as_str().contains('.') || glob.matches(name);
+            let wanted = self.globs.is_empty() || self.globs.iter().any(may_match);
+            if !wanted {
+                self.skipped.borrow_mut().push(name.into());
+            }
+            wanted
+        };
+        source::read(source, &SnapshotOptions::new().kinds(&wanted).shares(shares))
+    }
+
     /// Drops all that is not selected. Fails if a glob or label matches nothing in any snapshot.
     pub fn apply(&self, snapshots: &mut [&mut Snapshot]) -> Result<()> {
         for glob in &self.globs {
             let matches = |kind: &Definition| fields_matching(glob, kind).any(|matched| matched);
             if !definitions(snapshots).any(matches) {
-                bail!(no_match(glob, definitions(snapshots)));
+                let skipped = self.skipped.borrow();
+                let names = definitions(snapshots).map(|kind| &kind.name).chain(&*skipped);
+                bail!(no_match(glob.as_str(), names));
             }
         }
         for snapshot in snapshots.iter_mut().filter(|_| !self.globs.is_empty()) {
@@ -74,9 +96,9 @@ fn retain<T>(items: &mut Vec<T>, keep: &[bool]) {
 }
 
 /// The error for a glob that matches none of `kinds`.
-pub fn no_match<'a>(glob: &Pattern, kinds: impl Iterator<Item = &'a Definition>) -> String {
-    let names = kinds.map(|kind| kind.name.as_str());
-    format!("nothing matches {:?}; {}", glob.as_str(), choices("kinds", names))
+pub fn no_match<'a>(glob: &str, kinds: impl Iterator<Item = &'a String>) -> String {
+    let kinds = choices("kinds", kinds.map(String::as_str));
+    format!("nothing matches {glob:?}; {kinds}")
 }
 
 /// Whether a series of `kind` can have the label `name`.
@@ -123,6 +145,11 @@ impl LabelFilter {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.labels.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn pairs(&self) -> Vec<(&str, &str)> {
+        let labels = self.labels.iter();
+        labels.map(|(name, value)| (&**name, &**value)).collect()
     }
 
     pub fn matches(&self, kind: &KindSnapshot, series: &SeriesSnapshot) -> bool {

@@ -1,17 +1,69 @@
 //! Where a command reads from: a segment or a snapshot file.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 
 use anyhow::Result;
-use shmstat_reader::Snapshot;
+use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions};
 
-/// The help for an argument that [`read`] takes.
+/// The help for an argument that [`Source::open`] takes.
 pub const HELP: &str = "A segment's name or path, a snapshot file, or - for one on standard input";
+/// The help for an argument that must be a segment.
+pub const SEGMENT_HELP: &str = "A segment's name, or its path with a slash";
 
-/// A snapshot of `source`. `shares` asks a segment for each process's share of each series.
-pub fn read(source: &str, _shares: bool) -> Result<Snapshot> {
-    if source == "-" {
-        return Ok(Snapshot::read_json(io::stdin().lock())?);
+pub enum Source {
+    Segment(Reader),
+    File(Box<Snapshot>),
+}
+
+impl Source {
+    /// A name without a slash is a segment's, and failing that a snapshot file's.
+    pub fn open(source: &str) -> Result<Self> {
+        let load = || Ok(Self::File(Snapshot::load(source)?.into()));
+        let (is_path, path) = (source.contains('/'), Path::new(source));
+        if source == "-" {
+            return Ok(Self::File(Snapshot::read_json(io::stdin().lock())?.into()));
+        } else if is_path && holds_json(path) {
+            return load();
+        }
+        let named_json = path.extension().is_some_and(|end| end == "json");
+        match Reader::open(source) {
+            Err(Error::Open { cause: OpenError::NotFound, .. }) if holds_json(path) => load(),
+            Err(Error::Open { cause, .. }) if named_json && !is_of_a_segment(&cause) => load(),
+            opened => Ok(Self::Segment(opened?)),
+        }
     }
-    Ok(Snapshot::load(source)?)
+}
+
+/// A snapshot of `source`. That of a file is whole, whatever the `options`.
+pub fn read(source: &str, options: &SnapshotOptions) -> Result<Snapshot> {
+    Ok(match Source::open(source)? {
+        Source::Segment(reader) => reader.snapshot_with(options)?,
+        Source::File(snapshot) => *snapshot,
+    })
+}
+
+pub fn without_kinds() -> SnapshotOptions<'static> {
+    SnapshotOptions::new().kinds(&|_| false)
+}
+
+/// Whether a file that could not be opened for this cause is a segment nonetheless.
+pub fn is_of_a_segment(cause: &OpenError) -> bool {
+    use OpenError::{DamagedHeader, TooNew, Truncated};
+    matches!(cause, Truncated(_) | TooNew(_) | DamagedHeader)
+}
+
+/// A pipe is taken on trust, since looking would consume it.
+fn holds_json(path: &Path) -> bool {
+    let starts_with_brace = || {
+        let mut start = Vec::new();
+        File::open(path)?.take(256).read_to_end(&mut start)?;
+        let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
+        io::Result::Ok(start.trim_ascii_start().starts_with(b"{"))
+    };
+    fs::metadata(path).is_ok_and(|found| {
+        found.file_type().is_fifo() || found.is_file() && starts_with_brace().unwrap_or(false)
+    })
 }

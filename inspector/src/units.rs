@@ -95,13 +95,11 @@ pub fn distribution(buckets: &Buckets, field: &Field) -> [String; 3] {
 }
 
 /// `1 kind`, `2 kinds`.
-#[allow(dead_code)]
 pub fn count(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
 /// Parses an argument such as `500ms`, `1m30s` or `2.5` (seconds). For clap's `value_parser`.
-#[allow(dead_code)]
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // Adding a much longer one to an `Instant` would panic.
     const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);

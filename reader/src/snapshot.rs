@@ -117,6 +117,7 @@ pub struct SlotSnapshot {
     /// The long job that it is working through.
     pub progress: Option<ProgressSnapshot>,
     /// Whether the owner changed something so fast that it could not be read, and is left out.
+    #[cfg_attr(feature = "files", serde(default))]
     pub unsettled: bool,
 }
 

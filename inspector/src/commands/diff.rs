@@ -30,8 +30,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let mut before = source::read(&self.a, false)?;
-        let mut after = source::read(&self.b, false)?;
+        let mut before = self.selection.read(&self.a, false)?;
+        let mut after = self.selection.read(&self.b, false)?;
         if after.taken_at < before.taken_at {
             std::mem::swap(&mut before, &mut after);
         }

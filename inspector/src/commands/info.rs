@@ -20,7 +20,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let snapshot = source::read(&self.source, false)?;
+        let snapshot = source::read(&self.source, &Default::default())?;
         if self.json {
             return Ok(json::write(out, &to_json(&snapshot))?);
         }

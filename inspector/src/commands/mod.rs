@@ -2,19 +2,37 @@
 //!
 //! `out` is standard output, buffered. A command that goes on running flushes it.
 
+mod check;
+mod demo;
 mod diff;
 mod info;
+mod limit;
+mod ls;
 mod ps;
+mod remove;
+mod reset;
+mod restore;
+mod rm;
+mod save;
 mod stats;
 
 use std::io::Write;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Demo(demo::Args),
+    Ls(ls::Args),
     Ps(ps::Args),
     Stats(stats::Args),
     Info(info::Args),
     Diff(diff::Args),
+    Check(check::Args),
+    Save(save::Args),
+    Restore(restore::Args),
+    Reset(reset::Args),
+    Remove(remove::Args),
+    Limit(limit::Args),
+    Rm(rm::Args),
     /// Print a script that completes commands and options in your shell
     Completions {
         shell: clap_complete::Shell,
@@ -24,10 +42,19 @@ pub enum Command {
 impl Command {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
         match self {
+            Self::Demo(args) => args.run(out),
+            Self::Ls(args) => args.run(out),
             Self::Ps(args) => args.run(out),
             Self::Stats(args) => args.run(out),
             Self::Info(args) => args.run(out),
             Self::Diff(args) => args.run(out),
+            Self::Check(args) => args.run(out),
+            Self::Save(args) => args.run(out),
+            Self::Restore(args) => args.run(out),
+            Self::Reset(args) => args.run(out),
+            Self::Remove(args) => args.run(out),
+            Self::Limit(args) => args.run(out),
+            Self::Rm(args) => args.run(out),
             Self::Completions { shell } => completions(shell, out),
         }
     }

@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let snapshot = source::read(&self.source, false)?;
+        let snapshot = source::read(&self.source, &source::without_kinds())?;
         let slots = snapshot.slots.iter();
         let slots = slots.map(|slot| slot_json(&snapshot, slot));
         let departures = snapshot.departures.iter();
@@ -173,6 +173,7 @@ fn slot_json(snapshot: &Snapshot, slot: &SlotSnapshot) -> Json {
         "last_wait": slot.last_wait,
         "attributes": slot.attributes.iter().cloned().collect::<Json>(),
         "progress": progress,
+        "unsettled": slot.unsettled,
     })
 }
 

@@ -36,7 +36,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let mut snapshot = source::read(&self.source, self.per_process)?;
+        let mut snapshot = self.selection.read(&self.source, self.per_process)?;
         self.selection.apply(&mut [&mut snapshot])?;
         self.group(&mut snapshot.kinds)?;
         self.order(&mut snapshot.kinds)?;

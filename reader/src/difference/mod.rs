@@ -145,9 +145,7 @@ fn predecessors(before: &Definition, after: &Definition) -> Vec<Option<usize>> {
     let positions: HashMap<_, usize> = names.zip(0..).collect();
     let predecessor = |new: &Field| {
         let &position = positions.get(&new.name)?;
-        let old = &before.fields[position];
-        let same = old.field_type == new.field_type && old.number == new.number;
-        (same_labels && same && old.unit == new.unit).then_some(position)
+        (same_labels && before.fields[position].is_same_as(new)).then_some(position)
     };
     after.fields.iter().map(predecessor).collect()
 }

@@ -1,0 +1,67 @@
+//! Forked children that do not outlive their parent.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use anyhow::{Context, Result};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
+
+pub const POLL: Duration = Duration::from_millis(5);
+
+/// Until it has been waited for, its pid cannot be anyone else's, so it is safe to signal.
+pub struct Child {
+    pid: Option<Pid>,
+}
+
+impl Child {
+    /// Runs `main` in a child, which gets SIGTERM if this process dies, however that happens.
+    /// Call it while this process has one thread.
+    pub fn fork(main: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let parent = getpid();
+        #[allow(unsafe_code)]
+        // SAFETY: with one thread, the child inherits no lock that is held.
+        let forked = unsafe { fork() }.context("cannot start a process")?;
+        if let ForkResult::Parent { child } = forked {
+            return Ok(Self { pid: Some(child) });
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            set_pdeathsig(Signal::SIGTERM)?;
+            // The parent may have died just before that.
+            if getppid() == parent { main() } else { Ok(()) }
+        }));
+        if let Ok(Err(error)) = &outcome {
+            crate::text::warn(format_args!("{error:#}"));
+        }
+        process::exit(if matches!(outcome, Ok(Ok(()))) { 0 } else { 1 })
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.pid {
+            let _ = kill(pid, signal);
+        }
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        let running = |pid: &Pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG));
+        self.pid = self.pid.filter(|pid| running(pid) == Ok(WaitStatus::StillAlive));
+        self.pid.is_some()
+    }
+
+    /// Asks `children` to finish, kills those that have not after `grace`, and waits for them all.
+    pub fn stop_all(children: &mut [Self], grace: Duration) {
+        let deadline = Instant::now() + grace;
+        children.iter().for_each(|child| child.signal(Signal::SIGTERM));
+        for child in children {
+            while child.is_running() {
+                if Instant::now() > deadline {
+                    child.signal(Signal::SIGKILL);
+                }
+                thread::sleep(POLL);
+            }
+        }
+    }
+}

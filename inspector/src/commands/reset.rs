@@ -1,0 +1,68 @@
+//! `shmstat reset`
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use glob::Pattern;
+use shmstat::Segment;
+use shmstat_reader::{Process, Reader};
+
+use crate::admin::{self, Targets};
+use crate::source;
+
+/// Set counts back to zero; series stay, and gauges keep their values
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = source::SEGMENT_HELP)]
+    name: String,
+    /// Only kinds whose name matches
+    #[arg(value_name = "GLOB")]
+    globs: Vec<Pattern>,
+    #[command(flatten)]
+    targets: Targets,
+    /// Only minimums and maximums
+    #[arg(long)]
+    extremes: bool,
+    /// Instead, restart this process's view in `stats --per-process`; no total falls
+    #[arg(long, conflicts_with_all = ["globs", "labels", "overflow", "extremes"])]
+    pid: Option<u32>,
+    /// Like --pid, by the attach id that `ps --json` gives
+    #[arg(long, value_name = "ID")]
+    #[arg(conflicts_with_all = ["globs", "labels", "overflow", "extremes", "pid"])]
+    attach_id: Option<u64>,
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        if self.pid.is_some() || self.attach_id.is_some() {
+            let (attach_id, pid) = self.process()?;
+            admin::attach(&self.name)?.restart_view(attach_id)?;
+            writeln!(out, "Restarted the view of process {pid}.")?;
+        } else if self.extremes {
+            let what = self.targets.change(&self.name, &self.globs, Segment::reset_extremes)?;
+            writeln!(out, "Reset the minimums and maximums of {what}.")?;
+        } else {
+            let what = self.targets.change(&self.name, &self.globs, Segment::reset)?;
+            writeln!(out, "Reset {what}.")?;
+        }
+        Ok(())
+    }
+
+    /// The attach id and pid of the one live process that is meant.
+    fn process(&self) -> Result<(u64, u32)> {
+        let name = &self.name;
+        let snapshot = Reader::open(name)?.snapshot_with(&source::without_kinds())?;
+        let meant = |p: &Process| Some(p.pid) == self.pid || Some(p.attach_id) == self.attach_id;
+        let processes = snapshot.slots.iter().map(|slot| slot.process).filter(meant);
+        let processes: BTreeSet<_> = processes.map(|p| (p.attach_id, p.pid)).collect();
+        match Vec::from_iter(processes)[..] {
+            [process] => Ok(process),
+            [] => bail!("segment {name:?} has no such live process; see `shmstat ps`"),
+            ref several => {
+                let ids = Vec::from_iter(several.iter().map(|(id, _)| id));
+                bail!("several pid namespaces have that pid; use --attach-id with one of {ids:?}")
+            }
+        }
+    }
+}
