@@ -81,6 +81,12 @@ impl Values<'_> {
         self.change(at, |count| count.saturating_add(amount));
     }
 
+    /// Adds one to a bucket, which no process lives long enough to overflow.
+    #[inline(always)]
+    pub fn tally(self, at: usize) {
+        self.change(at, |count| count.wrapping_add(1));
+    }
+
     /// Adds to a float sum.
     #[inline(always)]
     pub fn add_float(self, at: usize, amount: f64) {

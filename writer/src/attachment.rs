@@ -12,6 +12,7 @@ use shmstat_layout::slot::{Identity, Slot};
 use shmstat_layout::sys::{self, LivenessLock, SegmentFile};
 
 use crate::gauge::GaugeCells;
+use crate::lines::LineId;
 use crate::process::{self, Process, lock};
 use crate::seat::Seat;
 use crate::thread;
@@ -26,7 +27,7 @@ const ATTACH_PAUSE: u64 = 10_000_000;
 /// so it holds no lock.
 pub(crate) struct Opened {
     /// Equal for every `Opened` of one segment, so that a process attaches to it once.
-    pub key: u64,
+    pub key: LineId,
     pub file: Arc<SegmentFile>,
     /// The role that a forked child starts with.
     pub role: AtomicU16,
@@ -36,7 +37,8 @@ pub(crate) struct Opened {
 impl Opened {
     pub fn new(file: SegmentFile) -> Arc<Self> {
         // The inode tells a segment from a copy of its file.
-        let key = (file.geometry().id as u64 ^ file.inode_number().rotate_left(32)).max(1);
+        let key =
+            LineId::from_random(file.geometry().id as u64 ^ file.inode_number().rotate_left(32));
         Arc::new(Self {
             key,
             file: Arc::new(file),
@@ -107,7 +109,7 @@ impl Drop for Opened {
 
 /// Lives for as long as a thread or task of this process can store to the segment.
 pub(crate) struct Attachment {
-    pub key: u64,
+    pub key: LineId,
     pub identity: Identity,
     /// The role of the slots that this process takes from now on.
     pub role: AtomicU16,

@@ -30,9 +30,27 @@ const REMOVALS: usize = 64;
 /// Where an update goes, for as long as its watch is current.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot {
-    pub entry: &'static [Word],
+    pub entry: Entry,
     pub watch: Watch<'static>,
     pub gauges: Option<&'static Gauges>,
+}
+
+/// An entry without its length, which the hot path knows as a constant.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry(*const Word);
+
+// SAFETY: it stands for a `&'static [Word]`.
+unsafe impl Send for Entry {}
+
+impl Entry {
+    /// # Safety
+    ///
+    /// `shape` must be that of the definition under which the entry was found.
+    #[inline(always)]
+    pub unsafe fn words(self, shape: Shape) -> &'static [Word] {
+        // SAFETY: the pointer is from a slice of that length.
+        unsafe { std::slice::from_raw_parts(self.0, shape.words()) }
+    }
 }
 
 /// What came of looking for a series.
@@ -167,7 +185,7 @@ impl KindCache {
             // SAFETY: the box is freed only with this cache, or once its series has been removed.
             // From then on no watch on that series is current, so no spot of it is used.
             let gauges = gauges.map(|gauges| unsafe { &*std::ptr::from_ref(gauges) });
-            let spot = Spot { entry, watch, gauges };
+            let spot = Spot { entry: Entry(entry.as_ptr()), watch, gauges };
             return Ok(match overflowed {
                 Some(cause) => Found::Overflow(*self.overflow.insert(spot), cause),
                 None => Found::Series(self.remember(labels, series, spot)),

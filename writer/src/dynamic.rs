@@ -155,14 +155,14 @@ impl Layout {
                 *pending = Change::Publish { ticket, bits };
             }
         }
-        if let Some(entry) = spot.entry.get(..self.shape.words()) {
-            entry::update(
-                entry,
-                self.shape,
-                #[inline(always)]
-                |values| changes.iter().for_each(|&(at, change)| write(values, at, change)),
-            );
-        }
+        // SAFETY: the shape comes from the definition of the route that gave the spot.
+        let entry = unsafe { spot.entry.words(self.shape) };
+        entry::update(
+            entry,
+            self.shape,
+            #[inline(always)]
+            |values| changes.iter().for_each(|&(at, change)| write(values, at, change)),
+        );
     }
 }
 
@@ -353,11 +353,9 @@ impl DynamicSeries {
 
     #[inline(always)]
     fn apply(&self, changes: &mut [(usize, Change)]) {
-        match self.route.cached(self.layout.shape) {
-            Some(spot) => self.layout.apply(changes, spot),
-            None => {
-                self.route.look_up(self.layout.shape, &mut |spot| self.layout.apply(changes, spot))
-            }
+        let (layout, shape) = (&*self.layout, self.layout.shape);
+        if !self.route.if_cached(shape, |spot| layout.apply(changes, spot)) {
+            self.route.look_up(shape, &mut |spot| layout.apply(changes, spot));
         }
     }
 }

@@ -17,18 +17,17 @@ const LARGEST_FLOAT: f64 = 1e30;
 /// Whether `value` may be added to a float counter, gauge or sum: NaN and infinity would stay for ever.
 #[inline(always)]
 pub(crate) fn is_addable(value: f64) -> bool {
-    value.abs() <= LARGEST_FLOAT
+    let addable = value.abs() <= LARGEST_FLOAT;
+    if !addable {
+        std::hint::cold_path();
+    }
+    addable
 }
 
 /// The bucket that `value` falls in.
 #[inline(always)]
 pub(crate) fn bucket_of(bounds: &[f64], value: f64) -> usize {
-    // Counting has no branch to mispredict, and compiles to vector instructions.
-    if bounds.len() <= 32 {
-        bounds.iter().map(|&bound| usize::from(bound < value)).sum()
-    } else {
-        bounds.partition_point(|&bound| bound < value)
-    }
+    bounds.partition_point(|&bound| bound < value)
 }
 
 /// What a collector needs between the closure and the stores.
@@ -350,7 +349,7 @@ pub(crate) fn write_observation(
     bucket: usize,
     value: f64,
 ) {
-    values.add(at + bucket.min(bounds), 1);
+    values.tally(at + bucket.min(bounds));
     values.add_float(at + bounds + 1, value);
 }
 

@@ -136,9 +136,9 @@ impl<K: Kind> Series<K> {
     pub fn update(&self, change: impl FnOnce(&mut K)) {
         let mut changes = K::empty();
         change(&mut changes);
-        match self.route.cached(K::SHAPE) {
-            Some(spot) => apply(&mut changes, spot, || self.route.kind()),
-            None => self.update_slowly(changes),
+        let apply = |spot| apply(&mut changes, spot, || self.route.kind());
+        if !self.route.if_cached(K::SHAPE, apply) {
+            self.update_slowly(changes);
         }
     }
 
@@ -153,14 +153,14 @@ impl<K: Kind> Series<K> {
 fn apply<'r, K: Kind>(changes: &mut K, spot: Spot, route: impl Fn() -> &'r KindRoute) {
     let mut preparation = Preparation { gauges: spot.gauges, refused: 0 };
     changes.prepare(&mut preparation);
-    if let Some(entry) = spot.entry.get(..K::SHAPE.words()) {
-        entry::update(
-            entry,
-            K::SHAPE,
-            #[inline(always)]
-            |values| changes.write(values),
-        );
-    }
+    // SAFETY: `Segment::register` has compared `SHAPE` with the definition.
+    let entry = unsafe { spot.entry.words(K::SHAPE) };
+    entry::update(
+        entry,
+        K::SHAPE,
+        #[inline(always)]
+        |values| changes.write(values),
+    );
     (0..preparation.refused).for_each(|_| route().opened.count(Shortage::Values));
 }
 

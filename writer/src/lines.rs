@@ -12,14 +12,37 @@ use shmstat_layout::sys::WipedOnFork;
 
 use crate::cache::{KindCache, Spot};
 use crate::desk::Desk;
+use crate::process;
 
-#[repr(C)]
+const LINE_BYTES: u64 = 64;
+
+/// Says whose a line is. It is never 0, and its middle bits are the line's offset in any table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LineId(u64);
+
+impl LineId {
+    /// For a new handle. Handles made one after another get lines of their own.
+    pub fn unique() -> Self {
+        Self(process::unique() * LINE_BYTES)
+    }
+
+    pub fn from_random(bits: u64) -> Self {
+        Self(bits | 1)
+    }
+
+    #[inline(always)]
+    fn index(self, lines: usize) -> usize {
+        (self.0 / LINE_BYTES) as usize % lines
+    }
+}
+
+#[repr(C, align(64))]
 struct Line<T> {
     id: Cell<u64>,
     value: Cell<MaybeUninit<T>>,
 }
 
-#[repr(C, align(64))]
+#[repr(C)]
 pub(crate) struct Table<T, const N: usize> {
     lines: [Line<T>; N],
     /// No line from here on is filled, so clearing leaves their pages untouched.
@@ -27,18 +50,23 @@ pub(crate) struct Table<T, const N: usize> {
 }
 
 impl<T: Copy, const N: usize> Table<T, N> {
-    /// `id` is never 0.
+    /// The line's value in place, so that only the parts that are used get loaded.
     #[inline(always)]
-    pub fn get(&self, id: u64) -> Option<T> {
-        let line = &self.lines[id as usize % N];
+    pub fn peek(&self, id: LineId) -> Option<&Cell<T>> {
+        let line = &self.lines[id.index(N)];
         // SAFETY: a line has an id other than 0 only after `set` has written its value.
-        (line.id.get() == id).then(|| unsafe { line.value.get().assume_init() })
+        (line.id.get() == id.0).then(|| unsafe { &*std::ptr::from_ref(&line.value).cast() })
     }
 
-    pub fn set(&self, id: u64, value: T) {
-        let index = id as usize % N;
+    #[inline(always)]
+    pub fn get(&self, id: LineId) -> Option<T> {
+        self.peek(id).map(Cell::get)
+    }
+
+    pub fn set(&self, id: LineId, value: T) {
+        let index = id.index(N);
         self.lines[index].value.set(MaybeUninit::new(value));
-        self.lines[index].id.set(id);
+        self.lines[index].id.set(id.0);
         self.filled.set(self.filled.get().max(index + 1));
     }
 

@@ -12,8 +12,9 @@ use shmstat_layout::validate::validate;
 use crate::attachment::Opened;
 use crate::cache::{Found, Spot};
 use crate::labels::{Label, OwnedValue};
+use crate::lines::LineId;
 use crate::seat::Seated;
-use crate::{Definition, Error, lines, process, thread};
+use crate::{Definition, Error, lines, thread};
 
 /// How often a kind may be removed under an update before the update gives up.
 const REMOVALS: usize = 16;
@@ -21,7 +22,7 @@ const REMOVALS: usize = 16;
 /// A registered definition. It holds nothing of any one process, so it works after `fork`.
 #[derive(Clone)]
 pub(crate) struct KindRoute {
-    id: u64,
+    id: LineId,
     pub definition: Arc<Definition>,
     pub opened: Arc<Opened>,
 }
@@ -31,7 +32,7 @@ impl KindRoute {
         let name = &definition.name.clone();
         validate(&definition).map_err(|cause| Error::invalid(format!("kind {name:?}"), cause))?;
         let this = Self {
-            id: process::unique(),
+            id: LineId::unique(),
             definition: Arc::new(definition),
             opened: Arc::clone(opened),
         };
@@ -65,7 +66,7 @@ impl KindRoute {
         &self,
         labels: &[impl Label],
         text: &str,
-        held: Option<u64>,
+        held: Option<LineId>,
         apply: &mut dyn FnMut(Spot),
     ) {
         let found = self.find(labels, text, held, &mut |spot, overflowed| {
@@ -83,7 +84,7 @@ impl KindRoute {
         &self,
         labels: &[impl Label],
         text: &str,
-        held: Option<u64>,
+        held: Option<LineId>,
         take: &mut dyn FnMut(Spot, Option<Shortage>),
     ) -> bool {
         let find = |mut seated: Seated| {
@@ -120,7 +121,7 @@ impl KindRoute {
     pub fn series(&self, labels: &[impl Label], text: &str) -> SeriesRoute {
         let labels = labels.iter().map(|label| label.label_value().into()).collect();
         let series = SeriesRoute {
-            id: process::unique(),
+            id: LineId::unique(),
             rest: Arc::new(Rest { kind: self.clone(), labels, text: text.into() }),
         };
         // So that readers show it from now on, at zero.
@@ -138,7 +139,7 @@ impl fmt::Debug for KindRoute {
 /// One series of a registered definition.
 #[derive(Clone, Debug)]
 pub(crate) struct SeriesRoute {
-    id: u64,
+    id: LineId,
     rest: Arc<Rest>,
 }
 
@@ -154,10 +155,16 @@ impl SeriesRoute {
         &self.rest.kind
     }
 
-    /// The hot path.
+    /// The hot path: calls `apply` with where an update goes, and says whether this thread knew.
     #[inline(always)]
-    pub fn cached(&self, shape: Shape) -> Option<Spot> {
-        lines::with(|lines| lines.series.get(self.id)).filter(|spot| spot.watch.is_current(shape))
+    pub fn if_cached(&self, shape: Shape, apply: impl FnOnce(Spot)) -> bool {
+        lines::with(|lines| match lines.series.peek(self.id) {
+            Some(spot) if spot.get().watch.is_current(shape) => {
+                apply(spot.get());
+                true
+            }
+            _ => false,
+        })
     }
 
     /// See [`KindRoute::look_up`].

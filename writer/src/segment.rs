@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use shmstat_layout::entry::Shape;
 use shmstat_layout::sys::{Access, Location, SegmentFile};
 
 use crate::attachment::Opened;
@@ -88,7 +89,15 @@ impl Segment {
     /// If the segment holds another definition under this name, as in a redeploy, both go on
     /// recording, and the fields that they agree on share their totals.
     pub fn register<K: Kind>(&self) -> Result<Handle<K>, Error> {
-        Ok(Handle { route: KindRoute::register(&self.0, K::definition())?, kind: PhantomData })
+        let definition = K::definition();
+        if K::SHAPE != Shape::of(&definition.fields) {
+            let kind = format!("kind {:?}", definition.name);
+            return Err(Error::invalid(
+                kind,
+                "its definition is not that of its struct; derive it",
+            ));
+        }
+        Ok(Handle { route: KindRoute::register(&self.0, definition)?, kind: PhantomData })
     }
 
     /// [`register`](Self::register) for a kind that is defined at run time.

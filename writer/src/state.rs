@@ -15,12 +15,13 @@ use shmstat_layout::sys;
 
 use crate::attachment::Opened;
 use crate::desk::{Desk, GuardId};
+use crate::lines::LineId;
 use crate::{Error, Segment, lines, thread};
 
 /// The name of a role, state or wait event, which the segment is told of as soon as it has room.
 pub(crate) struct Name {
     id: AtomicU16,
-    pub key: u64,
+    pub key: LineId,
     text: Arc<str>,
     opened: Arc<Opened>,
 }
@@ -86,7 +87,7 @@ impl fmt::Debug for Name {
 /// The calling thread's slot, and the token under which a guard may come back to it.
 #[inline(always)]
 fn own_slot(
-    key: u64,
+    key: LineId,
     opened: &Arc<Opened>,
 ) -> Option<(Slot<'static>, &'static RefCell<Desk>, u64)> {
     let cached = || {

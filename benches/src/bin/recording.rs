@@ -1,6 +1,8 @@
 //! What recording costs, beside `prometheus` and `prometheus-client`.
 
 use std::hint::black_box;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus_client::metrics as client;
 use shmstat::{Counter, DEFAULT_BUCKETS, Histogram, Kind, Labels, Segment, Snapshot};
@@ -47,15 +49,22 @@ fn increments() {
     let several = segment.register::<Several>().unwrap().series(());
     let first = prometheus::IntCounter::new("count", "count").unwrap();
     let second = client::counter::Counter::<u64>::default();
-    let [in_lone, in_several, peers @ ..] = race([
+    let plain = AtomicU64::new(0);
+    let [in_lone, in_several, floor, peers @ ..] = race([
         Contender::new("", |_| black_box(&lone).update(|m| m.count.inc())),
         Contender::new("", |_| black_box(&several).update(|m| m.requests.inc())),
+        Contender::new("", |_| {
+            let plain = black_box(&plain);
+            plain.store(plain.load(Relaxed) + 1, Relaxed);
+        }),
         Contender::new("prometheus", |_| black_box(&first).inc()),
         Contender::new("prometheus-client", |_| _ = black_box(&second).inc()),
     ]);
     assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, in_lone.calls);
     assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().requests, in_several.calls);
     assert_eq!([first.get(), second.get()], peers.map(|peer| peer.calls));
+    assert_eq!(plain.load(Relaxed), floor.calls);
+    print_row("The floor: a plain load and store", floor, &peers);
     print_row("`inc`, held handle, kind of one counter", in_lone, &peers);
     print_row("`inc`, held handle, kind of several fields", in_several, &peers);
 }
