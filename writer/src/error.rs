@@ -82,6 +82,14 @@ pub enum Error {
         /// What is wrong.
         cause: String,
     },
+    /// The segment could not be read for a checkpoint.
+    #[cfg(feature = "files")]
+    #[error(transparent)]
+    Read(#[from] shmstat_reader::Error),
+    /// A snapshot file could not be saved or loaded.
+    #[cfg(feature = "files")]
+    #[error(transparent)]
+    File(#[from] shmstat_reader::FileError),
 }
 
 impl Error {

@@ -39,6 +39,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `segment`, `options`, `restore`, `admin` | Opening and creating; resets and removals |
+//! | `checkpoint` | Carrying totals across a reboot, behind the feature `files` |
 //! | `kind`, `fields`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
 //! | `state`, `task`, `desk` | Roles, states, activities, waits and progress |
 //! | `route`, `lines`, `cache`, `gauge` | From a handle to this thread's entry |
@@ -48,6 +49,8 @@
 mod admin;
 mod attachment;
 mod cache;
+#[cfg(feature = "files")]
+mod checkpoint;
 mod desk;
 mod dynamic;
 mod error;
@@ -67,6 +70,8 @@ mod task;
 mod thread;
 
 pub use admin::Selection;
+#[cfg(feature = "files")]
+pub use checkpoint::Checkpoints;
 pub use dynamic::{Amount, DynamicHandle, DynamicSeries, Update};
 pub use error::Error;
 pub use fields::{Counter, Gauge, Histogram, Maximum, Minimum};

@@ -36,7 +36,15 @@ pub struct SegmentOptions {
     owner: Option<u32>,
     group: Option<u32>,
     any_owner: bool,
-    restore: Option<Arc<Snapshot>>,
+    pub(crate) restore: Option<Origin>,
+}
+
+/// Where a new segment's totals come from.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    Snapshot(Arc<Snapshot>),
+    #[cfg(feature = "files")]
+    File(std::path::PathBuf),
 }
 
 impl Default for SegmentOptions {
@@ -100,7 +108,7 @@ impl SegmentOptions {
     /// The segment gets its name only once it holds them all. One that exists is left as it is, so
     /// nothing can count twice.
     pub fn restore(self, snapshot: Snapshot) -> Self {
-        Self { restore: Some(Arc::new(snapshot)), ..self }
+        Self { restore: Some(Origin::Snapshot(Arc::new(snapshot))), ..self }
     }
 
     /// See [`Segment::open`].
@@ -166,8 +174,11 @@ impl SegmentOptions {
         let failed = |cause| Error::Open { action: "create", segment: segment(), cause };
         let geometry = self.geometry(sys::random().map_err(|error| failed(error.into()))?)?;
         let new = NewFile::new(location, geometry).map_err(failed)?;
-        if let Some(snapshot) = &self.restore {
-            restore::restore(new.segment(), snapshot)?;
+        match &self.restore {
+            Some(Origin::Snapshot(snapshot)) => restore::restore(new.segment(), snapshot)?,
+            #[cfg(feature = "files")]
+            Some(Origin::File(path)) => crate::checkpoint::restore(new.segment(), path)?,
+            None => {}
         }
         new.set_permissions(self.owner, self.group, self.mode).map_err(failed)?;
         Ok(new)

@@ -1,5 +1,7 @@
 //! The public API, with real forked processes and real SIGKILL.
 
+#[cfg(feature = "files")]
+mod checkpoints;
 mod counts;
 
 use shmstat::reader::{KindSnapshot, SeriesSnapshot};
