@@ -248,7 +248,9 @@ impl<'a> Directory<'a> {
     ) -> Result<()> {
         let read = |_: &mut _, row, link, address| {
             let mut copies = Copies::default();
-            if owner(self.view.span(address, BLOCK_HEADER_WORDS)?)? == process {
+            let header = self.view.span(address, BLOCK_HEADER_WORDS)?;
+            // A version that is newer than `schema` has nothing from before now.
+            if owner(header)? == process && schema.position(header.get(VERSION)).is_some() {
                 copies.copy_block(self.view, schema, address, None)?;
             }
             Ok((row, link, copies.words))
@@ -318,8 +320,6 @@ pub(crate) struct Copies {
     pub blocks: Vec<CopiedBlock>,
     pub budget: Budget,
     patience: usize,
-    /// Whether a block had entries of a version that the schema lacks.
-    pub outdated_schema: bool,
 }
 
 impl Default for Copies {
@@ -347,7 +347,7 @@ impl CopiedBlock {
 impl Copies {
     pub fn reusing(mut words: Vec<u64>, budget: Budget) -> Self {
         words.clear();
-        Self { words, blocks: Vec::new(), budget, patience: PATIENCE, outdated_schema: false }
+        Self { words, blocks: Vec::new(), budget, patience: PATIENCE }
     }
 
     #[inline(always)]
@@ -355,7 +355,17 @@ impl Copies {
         &'c self,
         block: &CopiedBlock,
     ) -> impl Iterator<Item = Copied<'c>> + use<'c> {
-        self.entries_in(block.words.clone(), block.shape)
+        self.entries_as(block, block.shape)
+    }
+
+    /// The same, for a caller that has the block's shape as a constant.
+    #[inline(always)]
+    pub fn entries_as<'c>(
+        &'c self,
+        block: &CopiedBlock,
+        shape: Shape,
+    ) -> impl Iterator<Item = Copied<'c>> + use<'c> {
+        self.entries_in(block.words.clone(), shape)
     }
 
     /// The block's entries when its process's view was restarted, in the same order.
@@ -384,8 +394,9 @@ impl Copies {
         // ORDERING(entry-listed): pairs with `append`.
         let count = header.acquire(ENTRIES) as usize;
         let Some(version) = schema.position(header.get(VERSION)) else {
-            self.outdated_schema |= count > 0;
-            return Ok(None);
+            // Unless the schema has changed, which the caller finds out.
+            let unknown = Fault::Damaged("a block has entries of an unknown definition");
+            return if count == 0 { Ok(None) } else { Err(unknown) };
         };
         let shape = Shape::of(&schema.versions[version].definition.fields);
         let length = count.saturating_mul(shape.words());
@@ -395,7 +406,6 @@ impl Copies {
         self.budget.spend(view, BLOCK_HEADER_WORDS + length)?;
         let entries = view.span(address + BLOCK_HEADER_WORDS, length)?;
         let start = self.words.len();
-        const SINGLE: Shape = Shape { width: 1, has_extremes: false };
         match only {
             Some(id) => {
                 for entry in
@@ -405,7 +415,7 @@ impl Copies {
                 }
             }
             // The same call, compiled for the commonest shape.
-            None if shape == SINGLE => self.copy_entries(entries, SINGLE),
+            None if shape == Shape::SINGLE => self.copy_entries(entries, Shape::SINGLE),
             None => self.copy_entries(entries, shape),
         }
         let words = start..self.words.len();

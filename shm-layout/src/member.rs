@@ -188,6 +188,10 @@ impl Content<'_> {
         self.key.bytes(self.key_bytes)
     }
 
+    pub fn copy_key(self, to: &mut Vec<u8>) {
+        self.key.copy_bytes(self.key_bytes, to);
+    }
+
     pub fn has_key(self, key: &[u8]) -> bool {
         self.key_bytes == key.len() && self.key.values().eq(pack(key))
     }

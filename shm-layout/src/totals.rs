@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Acquire;
 use crate::access::{AttachId, Budget, View};
 use crate::definition::{Combine, Definition, FieldType};
 use crate::directory::{CopiedBlock, Copies, Wanted};
-use crate::entry::{Copied, Stamps, Valid};
+use crate::entry::{Copied, Shape, Stamps, Valid};
 use crate::exited::{Columns, Mark, Plan};
 use crate::fault::{Fault, Result, retry};
 use crate::fold_log::Window;
@@ -24,6 +24,8 @@ use crate::word::{Words, fence};
 
 /// A reading starts again only if the kind's definitions change or the fold log laps it.
 const READINGS: usize = 8;
+/// Memory is reserved for this many at most, since a damaged kind may claim millions.
+const EXPECTED_SERIES: usize = 2048;
 
 /// What to read of a kind.
 #[derive(Clone, Copy, Default)]
@@ -127,9 +129,6 @@ fn read_once(
         return Ok(None);
     }
     let mut reading = gathered?;
-    if copies.outdated_schema {
-        return Ok(None);
-    }
     let Some(kind) = kind.current(view)? else {
         return Ok(Some(None));
     };
@@ -224,14 +223,19 @@ fn gather<'a>(
     };
     region.directory().copy(schema, wanted, copies)?;
 
+    if only.is_none() {
+        reading.found.reserve(series.highest().min(EXPECTED_SERIES));
+    }
+    let mut key = Vec::new();
     let mut add_row = |budget: &mut Budget, id: usize, row: Words<'a>| {
         let start = reading.exited.len();
         reading.exited.resize(start + reading.columns.width, 0);
         let mark = reading.columns.read(id, row, &mut reading.exited[start..])?;
         let member = member::read(view, id, row, |content| {
-            (content.key(), content.text(), content.words())
+            content.copy_key(&mut key);
+            (content.text(), content.words())
         })?;
-        if let Some((seen, (key, text, words))) = member {
+        if let Some((seen, (text, words))) = member {
             budget.spend(view, words)?;
             let ours = id == 0 || key::label_set(&key) == Some(version.label_set);
             if ours && seen.is_live() && only.is_none_or(|only| only.member == seen.member) {
@@ -280,11 +284,19 @@ impl Reading<'_> {
             let (totals, width) =
                 (if alive { &mut self.live } else { &mut self.exited }, self.columns.width);
             for block in blocks {
-                let plan = &plans[block.version];
+                let (plan, targets) = (&plans[block.version], self.targets.as_mut_slice());
+                let mut admit = |entry: &Copied| admit(targets, self.first_id, entry, ticket);
+                if block.shape == Shape::SINGLE && width == 1 {
+                    // What the general loop does for one integer counter, in a third of the time.
+                    for entry in copies.entries_as(block, Shape::SINGLE) {
+                        if let Some((position, Valid { counts: true, .. })) = admit(&entry) {
+                            totals[position] = totals[position].saturating_add(entry.values[0]);
+                        }
+                    }
+                    continue;
+                }
                 for entry in copies.entries(block) {
-                    if let Some((position, valid)) =
-                        admit(&mut self.targets, self.first_id, &entry, ticket)
-                    {
+                    if let Some((position, valid)) = admit(&entry) {
                         plan.add(&mut totals[position * width..], entry.values, valid);
                     }
                 }

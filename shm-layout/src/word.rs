@@ -117,11 +117,18 @@ impl<'a> Words<'a> {
 
     /// The first `len` bytes, or as many as there are.
     pub(crate) fn bytes(self, len: usize) -> Vec<u8> {
-        let words = self.values().take(words_for(len));
-        let mut bytes = Vec::with_capacity(words.len() * 8);
-        words.for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
-        bytes.truncate(len);
+        let mut bytes = Vec::new();
+        self.copy_bytes(len, &mut bytes);
         bytes
+    }
+
+    /// [`Words::bytes`], in place of what `to` held.
+    pub(crate) fn copy_bytes(self, len: usize, to: &mut Vec<u8>) {
+        let words = self.values().take(words_for(len));
+        to.clear();
+        to.reserve(words.len() * 8);
+        words.for_each(|word| to.extend_from_slice(&word.to_le_bytes()));
+        to.truncate(len);
     }
 
     /// The first `len` bytes as text. Damage shows as U+FFFD.

@@ -41,21 +41,27 @@ fn add_full_kinds(segment: &Segment, kinds: usize) {
 }
 
 fn main() {
-    let ((alone, _workers), (crowded, _more_workers)) = (populated(), populated());
-    add_full_kinds(&crowded, 200);
-    let (reader, crowded_reader) = (alone.reader(), crowded.reader());
-    let read_http = |reader: &shmstat::Reader| {
-        assert_eq!(reader.kind("http").unwrap().unwrap().series.len() as u64, SERIES)
-    };
-    let timings = race([
+    let (alone, _workers) = populated();
+    let reader = alone.reader();
+    let whole = race([
         Contender::new("Snapshot of 64 processes × 1,000 counter series", |_| {
             drop(reader.snapshot().unwrap())
         }),
-        Contender::new("That kind alone", |_| read_http(&reader)),
-        Contender::new("That kind beside 200 full ones", |_| read_http(&crowded_reader)),
         Contender::new("One series of it", |_| {
             assert!(reader.series("http", &["7", "200"]).unwrap().is_some())
         }),
+    ]);
+
+    let (crowded, _more_workers) = populated();
+    // In a child, so that its cache of 200,000 series does not litter this process's heap.
+    let _filler = linger(|| add_full_kinds(&crowded, 200));
+    let crowded_reader = crowded.reader();
+    let read_http = |reader: &shmstat::Reader| {
+        assert_eq!(reader.kind("http").unwrap().unwrap().series.len() as u64, SERIES)
+    };
+    let one_kind = race([
+        Contender::new("That kind alone", |_| read_http(&reader)),
+        Contender::new("That kind beside 200 full ones", |_| read_http(&crowded_reader)),
     ]);
     let snapshot = reader.snapshot().unwrap();
     assert_eq!(
@@ -64,8 +70,9 @@ fn main() {
     );
 
     println!("| Work | Time |\n|---|---|");
-    timings
+    whole
         .iter()
+        .chain(&one_kind)
         .for_each(|timing| println!("| {} | {} |", timing.name, duration(timing.nanoseconds)));
     let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
     let empty = Segment::unnamed().unwrap().reader().snapshot().unwrap().segment.size;

@@ -1,12 +1,12 @@
 //! What recording costs, beside `prometheus` and `prometheus-client`.
 
 use std::hint::black_box;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use prometheus_client::metrics as client;
 use shmstat::{Counter, DEFAULT_BUCKETS, Histogram, Kind, Labels, Segment, Snapshot};
-use shmstat_benches::{Contender, print_head, print_row, race};
+use shmstat_benches::{Contender, Timing, print_head, print_row, race};
 
 #[derive(Kind)]
 struct Lone {
@@ -35,6 +35,7 @@ struct Labelled {
 fn main() {
     print_head();
     increments();
+    increments_beside_a_rival();
     observations();
     look_ups();
 }
@@ -67,6 +68,43 @@ fn increments() {
     print_row("The floor: a plain load and store", floor, &peers);
     print_row("`inc`, held handle, kind of one counter", in_lone, &peers);
     print_row("`inc`, held handle, kind of several fields", in_several, &peers);
+}
+
+/// The same series, while a second thread increments it as fast as it can.
+fn increments_beside_a_rival() {
+    let segment = Segment::unnamed().unwrap();
+    let ours = segment.register::<Lone>().unwrap().series(());
+    let first = prometheus::IntCounter::new("count", "count").unwrap();
+    let second = client::counter::Counter::<u64>::default();
+    let (timing, total) = beside_a_rival("", || black_box(&ours).update(|m| m.count.inc()));
+    assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, total);
+    let peers = [
+        beside_a_rival("prometheus", || black_box(&first).inc()),
+        beside_a_rival("prometheus-client", || _ = black_box(&second).inc()),
+    ];
+    assert_eq!([first.get(), second.get()], peers.map(|(_, total)| total));
+    print_row(
+        "`inc`, held handle, two writers on one series",
+        timing,
+        &peers.map(|(timing, _)| timing),
+    );
+}
+
+/// The timing, and the calls of both threads.
+fn beside_a_rival(name: &str, call: impl Fn() + Sync) -> (Timing<'_>, u64) {
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let rival = scope.spawn(|| {
+            (0..)
+                .take_while(|_: &u64| !done.load(Relaxed))
+                .map(|_| call())
+                .fold(0, |calls, ()| calls + 1)
+        });
+        let [timing] = race([Contender::new("", |_| call())]);
+        done.store(true, Relaxed);
+        let Timing { nanoseconds, calls, .. } = timing;
+        (Timing { name, nanoseconds, calls }, calls + rival.join().unwrap())
+    })
 }
 
 /// Values spread evenly over the buckets, in an order that no branch predictor learns.
