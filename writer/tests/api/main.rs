@@ -3,6 +3,15 @@
 #[cfg(feature = "files")]
 mod checkpoints;
 mod counts;
+mod definitions;
+mod gauges;
+mod limits;
+mod reading;
+mod redeploys;
+mod resets;
+mod restores;
+mod segments;
+mod slots;
 
 use shmstat::reader::{KindSnapshot, SeriesSnapshot};
 use shmstat::{Counter, Histogram, Kind, Labels, Segment, Snapshot, Value};
@@ -73,4 +82,10 @@ fn assert_tidy(segment: &Segment) {
     segment.fold().unwrap().expect("nobody else folds");
     let space = segment.reader().check().unwrap();
     assert_eq!((space.dead, space.garbage), (0, 0), "{space:?}");
+}
+
+/// `unwrap_err` for results whose value has no `Debug`, as the message alone.
+#[track_caller]
+fn complaint<T>(result: Result<T, impl std::fmt::Display>) -> String {
+    result.err().expect("an error").to_string()
 }
