@@ -75,7 +75,7 @@ impl Segment {
             .0
             .attach()
             .map_err(|cause| Error::Attach { segment: this.0.file.name(), cause })?;
-        this.with_seat(|mut seated| seated.desk().is_ok())?;
+        this.with_seat(|_| ())?;
         Ok(this)
     }
 

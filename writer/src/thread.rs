@@ -82,7 +82,9 @@ impl Thread {
                 return Err(io::ErrorKind::WouldBlock.into());
             }
             None => {
-                self.seats.push(Place::take(opened)?);
+                let place = self.seats.push_mut(Place::take(opened)?);
+                // So that it has a row whatever it came for. A shortage is counted, and tried again.
+                let _ = place.seated(None).desk();
                 self.seats.len() - 1
             }
         };

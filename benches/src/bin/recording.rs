@@ -38,6 +38,7 @@ fn main() {
     increments_beside_a_rival();
     observations();
     look_ups();
+    floods();
 }
 
 fn snapshot(segment: &Segment) -> Snapshot {
@@ -195,4 +196,32 @@ fn look_ups() {
         peers[1].calls
     );
     print_row("Look up two string labels among 200 series, and `inc`", timing, &peers);
+}
+
+#[derive(Labels)]
+struct User {
+    id: usize,
+}
+
+#[derive(Kind)]
+#[kind(labels = User)]
+struct Users {
+    count: Counter,
+}
+
+/// A kind at its series limit, which is given label values that it has never seen.
+fn floods() {
+    let segment = Segment::unnamed().unwrap();
+    let users = segment.register::<Users>().unwrap();
+    let count = |id| black_box(&users).update(User { id }, |m| m.count.inc());
+    let next = std::cell::Cell::new(10_000);
+    (0..next.get()).for_each(count);
+    let [before] = race([Contender::new("before the flood", |n| count(n % 200))]);
+    let [flood] = race([Contender::new("", |_| count(next.replace(next.get() + 1)))]);
+    (next.get()..next.get() + 1_000_000).for_each(count);
+    let [after] = race([Contender::new("", |n| count(n % 200))]);
+    assert_eq!(snapshot(&segment).shortages.series, flood.calls + 1_000_000);
+    print_row("A known series, after a million others have overflowed", after, &[before]);
+    let known = Timing { name: "a known series", ..before };
+    print_row("An update that overflows", flood, &[known]);
 }
