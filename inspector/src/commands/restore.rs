@@ -80,10 +80,12 @@ impl Args {
     /// The server's own options have no effect on a segment that exists, so keep the saved ones.
     fn options(&self, snapshot: &Snapshot) -> SegmentOptions {
         let saved = &snapshot.segment;
+        // A segment reports a little less than the limit that it was given.
+        let max_mib = self.max_mib.map_or(saved.max_size.div_ceil(1 << 20), u64::from);
         let mut options = Segment::options()
             .mode(self.mode)
             .slots(self.slots.unwrap_or(saved.max_slots))
-            .max_size(self.max_mib.map_or(saved.max_size, |mib| u64::from(mib) << 20))
+            .max_size(max_mib.saturating_mul(1 << 20))
             .activity_bytes(saved.activity_bytes);
         if let Some(owner) = self.owner {
             options = options.owner(owner);

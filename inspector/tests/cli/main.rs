@@ -1,0 +1,8 @@
+//! The built command, against real forked processes and real SIGKILL.
+
+mod demo;
+mod errors;
+mod files;
+mod inspect;
+mod support;
+mod upkeep;
