@@ -132,10 +132,14 @@ impl Account {
         let key = key.finish(&self.version.definition).ok_or(Fault::TooLarge)?;
         let region = self.kind.open(*writer)?;
         let series = region.series();
-        if let Some(seen) = series.find(key)? {
-            return Ok(seen.member);
-        }
         let evicts = self.version.definition.evict_by.as_deref();
+        // Asked first, since the last place may be going to this very key.
+        let hopeless = evicts.is_none() && !series.has_room(region.series_limit() as usize);
+        match series.find(key)? {
+            Some(seen) => return Ok(seen.member),
+            None if hopeless => return Err(Fault::Full),
+            None => {}
+        }
         // Others may take the places that an eviction makes.
         for _ in 0..evict::ROUNDS {
             let limit = region.series_limit() as usize;
@@ -156,7 +160,6 @@ impl Account {
                 None => break,
             }
         }
-        // The last place may have just gone to this very key.
         series.find(key)?.map(|seen| seen.member).ok_or(Fault::Full)
     }
 

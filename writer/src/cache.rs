@@ -61,13 +61,16 @@ pub(crate) enum Found {
     KindRemoved,
 }
 
-struct Known {
+/// Stands in for the pieces that a key lacks.
+const NO_PIECE: Piece = [0; 3];
+
+pub(crate) struct Known {
     pieces: Box<[Piece]>,
     /// The role that the series has as a label; 0 in other kinds.
     role: NameId,
     hash: u64,
     series: Member,
-    spot: Spot,
+    pub spot: Spot,
 }
 
 struct Held {
@@ -118,35 +121,36 @@ impl KindCache {
     fn hash(&self, labels: &[impl Label]) -> u64 {
         let mut hash = self.seeds[0] ^ u64::from(self.role & self.role_mask);
         for label in labels {
-            label.label_value().pieces(|[len, first, last]| {
-                let product =
-                    u128::from(first ^ hash) * u128::from(last ^ self.seeds[1].wrapping_add(len));
-                hash = product as u64 ^ (product >> 64) as u64;
-            });
+            label.label_value().pieces(
+                #[inline(always)]
+                |[len, first, last]| {
+                    let product = u128::from(first ^ hash)
+                        * u128::from(last ^ self.seeds[1].wrapping_add(len));
+                    hash = product as u64 ^ (product >> 64) as u64;
+                },
+            );
         }
         hash
     }
 
-    #[inline(always)]
-    fn find(&self, labels: &[impl Label]) -> Option<&Known> {
-        self.known.find(self.hash(labels), |known| {
-            let (mut pieces, mut same) =
-                (known.pieces.iter(), known.role == self.role & self.role_mask);
-            for label in labels {
-                label.label_value().pieces(|[a, b, c]| {
-                    same &= pieces
-                        .next()
-                        .is_some_and(|piece| (piece[0] ^ a) | (piece[1] ^ b) | (piece[2] ^ c) == 0)
-                });
-            }
-            same && pieces.next().is_none()
-        })
-    }
-
     /// The hot path: no lock, system call or allocation.
     #[inline(always)]
-    pub fn current(&self, labels: &[impl Label], shape: Shape) -> Option<Spot> {
-        self.find(labels).map(|known| known.spot).filter(|spot| spot.watch.is_current(shape))
+    pub fn find(&self, labels: &[impl Label]) -> Option<&Known> {
+        let hash = self.hash(labels);
+        // Two keys with one hash take turns, through the slow path.
+        let known = self.known.find(hash, |known| known.hash == hash)?;
+        let (mut at, mut difference) = (0, u64::from(known.role ^ self.role & self.role_mask));
+        for label in labels {
+            label.label_value().pieces(
+                #[inline(always)]
+                |[a, b, c]| {
+                    let piece = known.pieces.get(at).unwrap_or(&NO_PIECE);
+                    difference |= (piece[0] ^ a) | (piece[1] ^ b) | (piece[2] ^ c);
+                    at += 1;
+                },
+            );
+        }
+        (difference == 0 && at == known.pieces.len()).then_some(known)
     }
 
     /// Finds or inserts the series, and brings this thread's entry for it up to date.
@@ -252,15 +256,15 @@ impl KindCache {
 
     fn remember(&mut self, labels: &[impl Label], series: Member, spot: Spot) -> Spot {
         let hash = self.hash(labels);
-        let previous = self.find(labels).map(|known| known.series);
-        if previous == Some(series) {
+        if self.find(labels).is_some_and(|known| known.series == series) {
             self.known
-                .find_mut(hash, |known| known.series == series)
+                .find_mut(hash, |known| known.hash == hash)
                 .into_iter()
                 .for_each(|known| known.spot = spot);
             return spot;
         }
-        // The labels may have been another series', and the series may have had other labels: "5" for 5.
+        // The hash may have been another series', and the series may have had other labels: "5" for 5.
+        let previous = self.known.find(hash, |known| known.hash == hash).map(|known| known.series);
         previous.into_iter().chain([series]).for_each(|series| self.forget(series.id()));
         let mut pieces = Vec::new();
         labels.iter().for_each(|label| label.label_value().pieces(|piece| pieces.push(piece)));

@@ -290,11 +290,9 @@ impl DynamicHandle {
         let mut update = Update::new(&self.layout, &self.route);
         change(&mut update);
         let changes = update.finish();
-        match self.route.cached(labels, self.layout.shape) {
-            Some(spot) => self.layout.apply(changes, spot),
-            None => {
-                self.route.look_up(labels, text, None, &mut |spot| self.layout.apply(changes, spot))
-            }
+        let mut apply = |spot| self.layout.apply(changes, spot);
+        if !self.route.if_cached(labels, self.layout.shape, &mut apply) {
+            self.route.look_up(labels, text, None, &mut apply);
         }
     }
 

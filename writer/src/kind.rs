@@ -99,9 +99,9 @@ impl<K: Kind> Handle<K> {
         let mut changes = K::empty();
         change(&mut changes);
         let labels = labels.values();
-        match self.route.cached(labels.as_ref(), K::SHAPE) {
-            Some(spot) => apply(&mut changes, spot, || &self.route),
-            None => self.update_slowly(labels.as_ref(), text, changes),
+        let apply = |spot| apply(&mut changes, spot, || &self.route);
+        if !self.route.if_cached(labels.as_ref(), K::SHAPE, apply) {
+            self.update_slowly(labels.as_ref(), text, changes);
         }
     }
 

@@ -54,10 +54,23 @@ impl KindRoute {
         }
     }
 
-    /// The hot path: where an update with `labels` goes, if this thread knows.
+    /// The hot path: calls `apply` with where an update goes, and says whether this thread knew.
     #[inline(always)]
-    pub fn cached(&self, labels: &[impl Label], shape: Shape) -> Option<Spot> {
-        lines::with(|lines| lines.kinds.get(self.id)?.try_borrow().ok()?.current(labels, shape))
+    pub fn if_cached(&self, labels: &[impl Label], shape: Shape, apply: impl FnOnce(Spot)) -> bool {
+        lines::with(
+            #[inline(always)]
+            |lines| {
+                if let Some(cache) = lines.kinds.get(self.id)
+                    && let Ok(cache) = cache.try_borrow()
+                    && let Some(known) = cache.find(labels)
+                    && known.spot.watch.is_current(shape)
+                {
+                    apply(known.spot);
+                    return true;
+                }
+                false
+            },
+        )
     }
 
     /// The slow path: calls `apply` with where the update goes, or counts it as dropped.
@@ -171,13 +184,13 @@ impl SeriesRoute {
     #[inline(never)]
     pub fn look_up(&self, shape: Shape, apply: &mut dyn FnMut(Spot)) {
         let Rest { kind, labels, text } = &*self.rest;
-        match kind.cached(labels, shape) {
-            // Another handle had taken our line. A hit shows that the thread has lines of its own.
-            Some(spot) => {
-                lines::with(|lines| lines.series.set(self.id, spot));
-                apply(spot);
-            }
-            None => kind.look_up(labels, text, Some(self.id), apply),
+        // Another handle may have taken our line. A hit shows that the thread has lines of its own.
+        let retake = |spot| {
+            lines::with(|lines| lines.series.set(self.id, spot));
+            apply(spot);
+        };
+        if !kind.if_cached(labels, shape, retake) {
+            kind.look_up(labels, text, Some(self.id), apply);
         }
     }
 }

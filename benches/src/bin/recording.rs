@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use prometheus_client::metrics as client;
-use shmstat::{Counter, DEFAULT_BUCKETS, Histogram, Kind, Labels, Segment, Snapshot};
+use shmstat::{Counter, DEFAULT_BUCKETS, Handle, Histogram, Kind, Labels, Segment, Snapshot};
 use shmstat_benches::{Contender, Timing, print_head, print_row, race};
 
 #[derive(Kind)]
@@ -211,17 +211,20 @@ struct Users {
 
 /// A kind at its series limit, which is given label values that it has never seen.
 fn floods() {
+    const LIMIT: usize = 10_000;
     let segment = Segment::unnamed().unwrap();
-    let users = segment.register::<Users>().unwrap();
-    let count = |id| black_box(&users).update(User { id }, |m| m.count.inc());
-    let next = std::cell::Cell::new(10_000);
-    (0..next.get()).for_each(count);
-    let [before] = race([Contender::new("before the flood", |n| count(n % 200))]);
-    let [flood] = race([Contender::new("", |_| count(next.replace(next.get() + 1)))]);
-    (next.get()..next.get() + 1_000_000).for_each(count);
-    let [after] = race([Contender::new("", |n| count(n % 200))]);
-    assert_eq!(snapshot(&segment).shortages.series, flood.calls + 1_000_000);
-    print_row("A known series, after a million others have overflowed", after, &[before]);
-    let known = Timing { name: "a known series", ..before };
-    print_row("An update that overflows", flood, &[known]);
+    let flooded = segment.register::<Users>().unwrap();
+    let calm = Segment::unnamed().unwrap().register::<Users>().unwrap();
+    let count = |users: &Handle<Users>, id| black_box(users).update(User { id }, |m| m.count.inc());
+    (0..LIMIT).for_each(|id| count(&calm, id));
+    (0..LIMIT + 1_000_000).for_each(|id| count(&flooded, id));
+    let mut unseen = LIMIT + 1_000_000..;
+    let [known, overflow, peer] = race([
+        Contender::new("", |n| count(&flooded, n % 200)),
+        Contender::new("", |_| count(&flooded, unseen.next().unwrap())),
+        Contender::new("a known series of a calm kind", |n| count(&calm, n % 200)),
+    ]);
+    assert_eq!(snapshot(&segment).shortages.series, 1_000_000 + overflow.calls);
+    print_row("A known series, while millions of others overflow", known, &[peer]);
+    print_row("An update that overflows", overflow, &[peer]);
 }
