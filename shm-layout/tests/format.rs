@@ -1,0 +1,118 @@
+//! Fails when a byte of the format moves. Users' segments must open in every later release, so a
+//! change here needs a new format version. To write the file anew, set `SHMSTAT_BLESS`.
+#![cfg(not(loom))]
+
+use std::fmt::Write;
+
+use shmstat_layout::access::{AttachId, Host, Writer};
+use shmstat_layout::account::Account;
+use shmstat_layout::admin::Admin;
+use shmstat_layout::definition::{Combine, Definition, Field, Number};
+use shmstat_layout::entry::{self, Shape};
+use shmstat_layout::fold::{Effort, fold};
+use shmstat_layout::header::Geometry;
+use shmstat_layout::key::Key;
+use shmstat_layout::kind::Kind;
+use shmstat_layout::member::Reset;
+use shmstat_layout::merge::rank;
+use shmstat_layout::shortage::Shortage;
+use shmstat_layout::slot::{Identity, Progress, Tenant};
+use shmstat_layout::word::Word;
+use shmstat_layout::{names, slot_table};
+
+const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.txt");
+
+/// The first process to attach is dead, and time stands still.
+struct Fixed;
+
+impl Host for Fixed {
+    fn is_alive(&self, process: AttachId) -> bool {
+        process.get() != 1
+    }
+
+    fn extend(&self, _: usize, _: usize) -> bool {
+        true
+    }
+
+    fn wall_clock(&self) -> u64 {
+        0x7171_7171
+    }
+}
+
+fn fill_slot(writer: Writer) {
+    let name = |name| names::intern(writer, name).unwrap();
+    let identity = Identity { pid: 0xa1, pid_namespace: 0xa2, attached_wall: 0xa3, attached: 0xa4 };
+    let tenant = Tenant { thread_id: 0xa5, taken_at: 0xa6, role: name("worker") };
+    let (_, slot) = slot_table::claim(writer, identity, tenant).unwrap();
+    slot.set_state(name("idle"), true, || 0xa7);
+    slot.set_activity("GET /cart", false, 0xa8);
+    slot.enter_wait(name("db:query"));
+    slot.set_attribute("user", Some("ann"));
+    let (name, phase) = ("export".into(), "rows".into());
+    slot.set_progress(Some(&Progress { name, phase, done: 1, total: 2, since: 0xa9 }));
+}
+
+fn record(writer: Writer, definition: &Definition, labels: &[&str]) {
+    let (mut account, mut key) = (Account::open(writer, definition).unwrap(), Key::default());
+    account.start_key(&mut key);
+    labels.iter().for_each(|label| key.push(label));
+    let series = account.series(writer, &key, "text").unwrap();
+    let words = account.new_entry(writer, series.id()).unwrap().unwrap();
+    account.refresh(writer, words, series).unwrap();
+    entry::update(words, Shape::of(&definition.fields), |values| {
+        values.add(0, 0xb1);
+        values.add_float(1, 1.5);
+        values.tally(3);
+        values.add_float(4, 2.5);
+        values.offer(5, rank(7, Number::Integer, true));
+        values.set_gauge(6, 0xb2, 0xb3);
+    });
+}
+
+#[test]
+fn no_byte_has_moved() {
+    let geometry = Geometry::new(0x1d, 0xc4ea7ed, 2 << 20, 4, 64);
+    let words: Vec<Word> = (0..geometry.max_words()).map(|_| Word::default()).collect();
+    geometry.write(&words);
+    let [dead, live] =
+        [(); 2].map(|()| Writer::new(&words, &geometry, AttachId::take(&words).unwrap(), &Fixed));
+
+    let lone = Definition::new("lone").field(Field::counter("count"));
+    let every = Definition::new("every")
+        .help("Help.")
+        .label("route")
+        .evict_by("count")
+        .field(Field::counter("count").exported_name("n"))
+        .field(Field::counter("time").float().unit("seconds"))
+        .field(Field::histogram("size", [1.0]))
+        .field(Field::minimum("least"))
+        .field(Field::gauge("level", Combine::Latest).outlives());
+    for writer in [dead, live] {
+        fill_slot(writer);
+        record(writer, &lone, &[]);
+        record(writer, &every, &["/cart"]);
+    }
+    assert_eq!(fold(live, Effort::Everything).unwrap().processes, 1);
+    let admin =
+        |name| Admin::new(live, Kind::find(*live, name).unwrap().unwrap()).unwrap().unwrap();
+    admin("lone").reset(Reset::Counts).unwrap();
+    admin("every").reset(Reset::Extremes).unwrap();
+    admin("every").restart_view(live.id()).unwrap();
+    Shortage::SlotDetails.count(&words);
+
+    // Each run of words that are not zero, after its address.
+    let mut dump = String::new();
+    for (address, word) in words.iter().enumerate().filter(|(_, word)| word.get() != 0) {
+        if address == 0 || words[address - 1].get() == 0 {
+            write!(dump, "\n{address}:").unwrap();
+        }
+        write!(dump, " {:x}", word.get()).unwrap();
+    }
+    let dump = format!("{}\n", dump.trim_start());
+    if std::env::var_os("SHMSTAT_BLESS").is_some() {
+        std::fs::write(GOLDEN, &dump).unwrap();
+    }
+    let golden = std::fs::read_to_string(GOLDEN).unwrap();
+    golden.lines().zip(dump.lines()).for_each(|(golden, now)| assert_eq!(now, golden));
+    assert_eq!(dump.len(), golden.len());
+}
