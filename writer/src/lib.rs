@@ -100,3 +100,9 @@ pub mod __derive {
     pub use crate::fields::{Collector, Preparation};
     pub use crate::kind::Returns;
 }
+
+/// Compiles and runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/recording.md")]
+struct Manual;
