@@ -24,7 +24,9 @@ pub fn bytes(value: f64) -> String {
     if !value.is_finite() {
         return number(value);
     }
-    let power = (value.abs().max(1.0).log2() as usize / 10).min(UNITS.len() - 1);
+    // What would round to 1024 of one unit is 1 of the next.
+    let rounded = value.abs() * (1024.0 / 1023.5);
+    let power = (rounded.max(1.0).log2() as usize / 10).min(UNITS.len() - 1);
     number(value / 1024f64.powi(power as i32)) + UNITS[power]
 }
 
@@ -125,6 +127,7 @@ mod tests {
             (1234567.8, "", "1234568"),
             (-2.5e-9, "", "-2.50e-9"),
             (1023.0, "bytes", "1023B"),
+            (1_073_700_000.0, "bytes", "1GiB"),
             (-1536.0, "bytes", "-1.5KiB"),
             (u64::MAX as f64, "bytes", "16EiB"),
             (f64::INFINITY, "bytes", "inf"),

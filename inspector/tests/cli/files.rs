@@ -162,6 +162,22 @@ fn diff_gives_changes_and_rates_and_names_what_lies_between() {
 }
 
 #[test]
+fn diff_blames_no_reset_that_came_before_both_snapshots() {
+    let place = Place::new();
+    let (name, before) = (&place.segment, &place.path("before.json"));
+    let segment = place.open();
+    request(&segment, "/old", 200, 0.5);
+    run(&["reset", name]);
+    run(&["reset", name, "--extremes"]);
+    run(&["save", name, before]);
+    request(&segment, "/old", 200, 0.5);
+    request(&segment, "/new", 200, 0.5);
+    let table = run(&["diff", before, name]);
+    assert_row(&table, "route=/new,status=200 requests - 1 +1 ");
+    assert!(!table.contains("reset"), "{table}");
+}
+
+#[test]
 fn diff_says_when_a_redeploy_has_changed_a_field() {
     let place = Place::new();
     let (segment, before) = (place.open(), &place.path("before.json"));
