@@ -20,6 +20,8 @@
 //! | `list` | The segments on this machine |
 //! | `difference` | Changes and rates between two snapshots |
 //! | `files` | Snapshot files, behind the feature of that name |
+//! | `sampling` | Profiles of where the time goes, behind the feature of that name |
+//! | `usage` | CPU time and memory of the attached processes |
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -32,8 +34,11 @@ mod list;
 mod reader;
 #[cfg(test)]
 mod sample;
+#[cfg(feature = "sampling")]
+mod sampling;
 mod session;
 mod snapshot;
+mod usage;
 
 pub use cached::CachedView;
 pub use difference::{Difference, FieldDifference, Interruption, KindDifference, SeriesDifference};
@@ -42,8 +47,11 @@ pub use error::Error;
 pub use files::{FileError, FileErrorKind};
 pub use list::list;
 pub use reader::{Reader, SeriesReading, SnapshotOptions};
+#[cfg(feature = "sampling")]
+pub use sampling::*;
 pub use shmstat_layout::check::Space;
 pub use shmstat_layout::definition::{Combine, Definition, ExportedType, Field, FieldType, Number};
 pub use shmstat_layout::sys::OpenError;
 pub use shmstat_layout::value::{Buckets, Value};
 pub use snapshot::*;
+pub use usage::Usage;

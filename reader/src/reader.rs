@@ -15,7 +15,7 @@ use crate::{CachedView, Definition, Error, KindSnapshot, SeriesSnapshot, Snapsho
 
 /// A segment, mapped read-only. It can be shared between threads, and kept across `fork`.
 pub struct Reader {
-    file: Arc<SegmentFile>,
+    pub(crate) file: Arc<SegmentFile>,
     /// Kept so that a repeated snapshot does not fault in fresh memory for its copies.
     scratch: Mutex<Scratch>,
 }
@@ -138,7 +138,10 @@ impl Reader {
         })
     }
 
-    fn read<T>(&self, read: impl FnOnce(&mut Session) -> Result<T, Fault>) -> Result<T, Error> {
+    pub(crate) fn read<T>(
+        &self,
+        read: impl FnOnce(&mut Session) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
         let extent = FileExtent::new(&self.file)
             .map_err(|cause| Error::Open { segment: self.file.name(), cause })?;
         // Never wait: the holder may be a thread that a fork has left behind.

@@ -20,7 +20,7 @@ use crate::snapshot::*;
 
 /// The file's size, asked again before any address is refused, since writers may have added to it.
 pub(crate) struct FileExtent<'a> {
-    descriptor: Descriptor<'a>,
+    pub descriptor: Descriptor<'a>,
     bytes: Cell<u64>,
 }
 
@@ -264,7 +264,7 @@ fn tenant<'t>(
     known.entry(process).or_default().as_ref()
 }
 
-fn process(slot: &SlotData, clock: Clock) -> Process {
+pub(crate) fn process(slot: &SlotData, clock: Clock) -> Process {
     Process {
         attach_id: slot.process,
         pid: slot.identity.pid,
@@ -280,13 +280,13 @@ fn optional_time(nanoseconds: u64) -> Option<SystemTime> {
 /// One instant on both clocks, by which a slot's monotonic times become wall times. Ages are then
 /// right however the wall clock has stepped.
 #[derive(Clone, Copy)]
-struct Clock {
+pub(crate) struct Clock {
     wall: u64,
     monotonic: u64,
 }
 
 impl Clock {
-    fn now() -> Self {
+    pub fn now() -> Self {
         Self { wall: sys::wall_clock(), monotonic: sys::monotonic_clock() }
     }
 

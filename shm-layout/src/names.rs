@@ -11,6 +11,9 @@ pub const MAX_NAMES: usize = 16_384;
 /// The longest name, in bytes.
 pub const MAX_NAME_BYTES: usize = 255;
 
+/// The role of shmstat's own commands and samplers. Profiles leave their slots out.
+pub const TOOL_ROLE: &str = "shmstat";
+
 /// A name's id in one segment; 0 is no name.
 pub type NameId = u16;
 

@@ -20,6 +20,11 @@ use crate::names::NameId;
 use crate::two_copy;
 use crate::word::{Word, Words, clear, fence, pack, store_all, store_bytes, words_for};
 
+mod glance;
+
+pub use glance::{GLANCE_ACTIVITY_BYTES, Glance, Stack};
+pub(crate) use glance::{current_activity, glance};
+
 /// How deep the stack of waits is.
 pub const MAX_WAITS: usize = WAIT_WORDS * FRAMES_PER_WORD;
 /// How many attributes a slot has.
@@ -227,8 +232,8 @@ impl<'a> Slot<'a> {
 
     /// The activity as it is shown.
     pub fn activity(self) -> Option<Activity> {
-        read_activity(self.fixed.as_slice().into(), self.activity.into(), self.activity_bytes)
-            .flatten()
+        let (fixed, record) = (self.fixed.as_slice().into(), self.activity.into());
+        read_activity(fixed, record, self.activity_bytes, usize::MAX).flatten()
     }
 
     /// Pushes a wait, unless the stack is full.
@@ -398,11 +403,8 @@ pub(crate) fn read_all(body: Words, index: usize, activity_bytes: usize) -> Slot
     };
     let attributes = (0..MAX_ATTRIBUTES).map(attribute).inspect(|read| settle(read.is_some()));
     let attributes = attributes.flatten().flatten().filter(|(name, _)| !name.is_empty()).collect();
-    let activity = read_activity(
-        body,
-        body.part(ACTIVITY, body_words(activity_bytes) - ACTIVITY),
-        activity_bytes,
-    );
+    let record = glance::activity_record(body, activity_bytes);
+    let activity = read_activity(body, record, activity_bytes, usize::MAX);
     settle(state.is_some() && progress.is_some() && activity.is_some());
     SlotData {
         unsettled,
@@ -430,13 +432,19 @@ fn read_record<T>(
     })
 }
 
-fn read_activity(fixed: Words, record: Words, activity_bytes: usize) -> Option<Option<Activity>> {
+/// Copies at most `text_words` words of the text.
+fn read_activity(
+    fixed: Words,
+    record: Words,
+    activity_bytes: usize,
+    text_words: usize,
+) -> Option<Option<Activity>> {
     let width = activity_width(activity_bytes);
     two_copy::read(record, TRIES, |sequence| {
         let copy = two_copy::stable(record, width, sequence);
         let (length, since) = (copy.get(0), copy.get(1));
         (since != 0).then(|| Activity {
-            text: copy.part(2, width - 2).text(length as u32 as usize),
+            text: copy.part(2, text_words.min(width - 2)).text(length as u32 as usize),
             truncated: length >> 32 != 0,
             since,
             ended: fixed.get(ENDED_ACTIVITY) == sequence,
@@ -446,7 +454,5 @@ fn read_activity(fixed: Words, record: Words, activity_bytes: usize) -> Option<O
 
 /// Outermost first. The outer four are one word, and so are of one instant.
 fn read_waits(body: Words) -> impl Iterator<Item = NameId> {
-    let frames =
-        |word: u64| (0..FRAMES_PER_WORD).map(move |frame| (word >> (16 * frame)) as NameId);
-    body.part(WAITS, WAIT_WORDS).values().flat_map(frames).filter(|&name| name != 0)
+    Stack::load(body).names()
 }

@@ -10,7 +10,7 @@ use crate::fault::{Fault, Result};
 use crate::fold::{self, Effort};
 use crate::header::{PROBE_CURSOR, SLOTS_HIGH};
 use crate::heap::{self, Use};
-use crate::slot::{self, Identity, Slot, SlotData, Tenant};
+use crate::slot::{self, Activity, Glance, Identity, Slot, SlotData, Tenant};
 use crate::word::Words;
 
 fn owner_words(view: View) -> Words {
@@ -130,6 +130,26 @@ pub fn read(view: View, index: usize, process: AttachId) -> Result<Option<SlotDa
 pub fn read_tenant(view: View, index: usize, process: AttachId) -> Result<Option<SlotData>> {
     Ok(body(view, index)?
         .and_then(|body| slot::read(body, process, |body| slot::read_tenant(body, index))))
+}
+
+/// What a sampler needs of a slot, if it is still `process`'s and has a thread or task in it. The
+/// activity is copied only `with_activity`.
+#[inline]
+pub fn glance(
+    view: View,
+    index: usize,
+    process: AttachId,
+    with_activity: bool,
+) -> Result<Option<(Glance, Option<Activity>)>> {
+    let activity_bytes = view.geometry().activity_bytes;
+    let look = |body: Words| {
+        let glance = slot::glance(body, activity_bytes)?;
+        Some((
+            glance,
+            with_activity.then(|| slot::current_activity(body, activity_bytes)).flatten(),
+        ))
+    };
+    Ok(body(view, index)?.and_then(|body| slot::read(body, process, look)?))
 }
 
 pub(crate) fn walk(view: View, visit: &mut dyn Visit) -> Result<()> {

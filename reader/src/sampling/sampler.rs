@@ -1,0 +1,210 @@
+//! Sampling a segment read-only, into a profile in this process's memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, mem, thread};
+
+use shmstat_layout::access::View;
+use shmstat_layout::fault::Fault;
+use shmstat_layout::slot::Glance;
+use shmstat_layout::sys::{self, SegmentFile};
+
+use super::scan::{Names, Scanner, Seen};
+use super::schedule::Schedule;
+use super::{Profile, ProfileRow, Tally};
+use crate::session::FileExtent;
+use crate::{Error, Reader};
+
+/// Past this many rows, new ones do without process and activity; past twice as many, they share
+/// the overflow row.
+const DETAILED_ROWS: usize = 100_000;
+
+/// How often to sample, and what to keep apart. By default: 100 ticks a second, by role, state and
+/// waits.
+#[derive(Clone, Copy, Debug)]
+pub struct SamplerOptions {
+    hz: u32,
+    processes: bool,
+    activities: bool,
+}
+
+impl Default for SamplerOptions {
+    fn default() -> Self {
+        Self { hz: 100, processes: false, activities: false }
+    }
+}
+
+impl SamplerOptions {
+    /// The most ticks a second.
+    pub const MAX_HZ: u32 = 10_000;
+
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The ticks a second. It is brought within 1 to [`MAX_HZ`](Self::MAX_HZ).
+    #[must_use]
+    pub fn hz(self, hz: u32) -> Self {
+        Self { hz: hz.clamp(1, Self::MAX_HZ), ..self }
+    }
+
+    /// Whether each process has rows of its own.
+    #[must_use]
+    pub fn processes(self, processes: bool) -> Self {
+        Self { processes, ..self }
+    }
+
+    /// Whether each activity has rows of its own.
+    #[must_use]
+    pub fn activities(self, activities: bool) -> Self {
+        Self { activities, ..self }
+    }
+}
+
+/// Samples what every slot is doing. It needs only read permission, and the feature `sampling`.
+///
+/// There is one tick in each period, at a random moment of it, so periodic work is seen fairly. A
+/// process that dies is left out within a second, as are shmstat's own commands and samplers.
+/// Memory is bounded: past 100,000 rows, new ones do without process and activity.
+///
+/// It has no thread: call [`run_until`](Self::run_until), or [`tick`](Self::tick) from a loop of
+/// your own.
+///
+/// ```no_run
+/// use std::time::{Duration, Instant};
+/// use shmstat_reader::{ProfileRow, Reader, SamplerOptions};
+///
+/// let mut sampler = Reader::open("shop")?.sampler(&SamplerOptions::new());
+/// sampler.run_until(Instant::now() + Duration::from_secs(10))?;
+/// let profile = sampler.take();
+/// for (wait, tally) in profile.group_by(ProfileRow::name) {
+///     println!("{:5.1}% {wait}", 100.0 * tally.share_of(profile.total()));
+/// }
+/// # Ok::<(), shmstat_reader::Error>(())
+/// ```
+pub struct Sampler {
+    file: Arc<SegmentFile>,
+    options: SamplerOptions,
+    schedule: Schedule,
+    scanner: Scanner,
+    sums: Sums,
+}
+
+#[derive(Default)]
+struct Sums {
+    profile: Profile,
+    /// Each row's position in the profile. The overflow row has no key.
+    positions: HashMap<Option<Key>, usize>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    glance: Glance,
+    process: Option<u64>,
+    activity: Option<String>,
+}
+
+impl Reader {
+    /// A sampler of this segment, whose first period starts now. Needs the feature `sampling`.
+    pub fn sampler(&self, options: &SamplerOptions) -> Sampler {
+        let period = Duration::from_secs(1) / options.hz;
+        Sampler {
+            file: Arc::clone(&self.file),
+            options: *options,
+            schedule: Schedule::new(period, Instant::now(), sys::monotonic_clock()),
+            scanner: Scanner::default(),
+            sums: Sums::default(),
+        }
+    }
+}
+
+impl Sampler {
+    /// When the next tick is due.
+    pub fn due(&self) -> Instant {
+        self.schedule.due()
+    }
+
+    /// Samples every slot if a tick is due, and never sleeps. After an error it can be called again.
+    pub fn tick(&mut self) -> Result<(), Error> {
+        let Some(tick) = self.schedule.take(Instant::now()) else { return Ok(()) };
+        let Self { file, options, scanner, sums, .. } = self;
+        let extent =
+            FileExtent::new(file).map_err(|cause| Error::Open { segment: file.name(), cause })?;
+        let view = View::new(file.mapping().words(), file.geometry(), &extent);
+        sums.profile.ticks += 1;
+        sums.profile.missed_ticks += tick.missed;
+        sums.profile.duration += tick.weight;
+        let sample = Tally { samples: 1, seconds: tick.weight.as_secs_f64() };
+        let add = |seen, names: &mut Names| {
+            sums.row(seen, options.processes, view, names)?.tally += sample;
+            Ok(())
+        };
+        let scanned = scanner.scan(view, &extent, options.activities, add);
+        scanned.map_err(|fault| Error::from_fault(file.name(), fault))
+    }
+
+    /// Sleeps and ticks until `deadline`. An error ends it early.
+    pub fn run_until(&mut self, deadline: Instant) -> Result<(), Error> {
+        loop {
+            thread::sleep(self.due().min(deadline).saturating_duration_since(Instant::now()));
+            self.tick()?;
+            if Instant::now() >= deadline {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A copy of the profile since the start, or since the last [`take`](Self::take).
+    pub fn profile(&self) -> Profile {
+        self.sums.profile.clone().sorted()
+    }
+
+    /// That profile. The next one starts empty.
+    pub fn take(&mut self) -> Profile {
+        mem::take(&mut self.sums).profile.sorted()
+    }
+}
+
+impl Sums {
+    fn row(
+        &mut self,
+        Seen { process, glance, activity }: Seen,
+        by_process: bool,
+        view: View,
+        names: &mut Names,
+    ) -> Result<&mut ProfileRow, Fault> {
+        let rows = &mut self.profile.rows;
+        let mut key = Some(Key {
+            glance,
+            process: by_process.then_some(process.attach_id),
+            activity: activity.map(|activity| activity.text),
+        });
+        if rows.len() >= DETAILED_ROWS && !self.positions.contains_key(&key) {
+            key = Some(Key { glance, process: None, activity: None });
+            if rows.len() >= 2 * DETAILED_ROWS && !self.positions.contains_key(&key) {
+                key = None;
+            }
+        }
+        if let Some(&position) = self.positions.get(&key) {
+            return Ok(&mut rows[position]);
+        }
+        let row = match &key {
+            Some(key) => ProfileRow {
+                process: key.process.map(|_| process),
+                activity: key.activity.clone(),
+                ..ProfileRow::of(glance, view, names)?
+            },
+            None => ProfileRow { overflow: true, ..ProfileRow::default() },
+        };
+        self.positions.insert(key, rows.len());
+        Ok(rows.push_mut(row))
+    }
+}
+
+impl fmt::Debug for Sampler {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Sampler").field(&self.file.name()).field(&self.options).finish()
+    }
+}

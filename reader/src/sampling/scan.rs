@@ -1,0 +1,106 @@
+//! One look at every slot of the live processes, and what is remembered between looks.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::time::{Duration, Instant};
+
+use shmstat_layout::access::{AttachId, View};
+use shmstat_layout::fault::Result;
+use shmstat_layout::names::{self, NameId, TOOL_ROLE};
+use shmstat_layout::slot::{Activity, Glance};
+use shmstat_layout::slot_table;
+
+use crate::Process;
+use crate::session::{self, Clock, FileExtent};
+
+/// A probe is a system call that takes longer the more processes there are, so each process is
+/// probed this often and not at every tick.
+const PROBE_EVERY: Duration = Duration::from_millis(500);
+/// The first probes after the one at first sight are spread over this many moments.
+const PROBE_PHASES: u32 = 64;
+
+#[derive(Default)]
+pub(super) struct Scanner {
+    pub names: Names,
+    processes: HashMap<AttachId, Known>,
+    scans: u64,
+}
+
+struct Known {
+    /// `None` once it is known to be dead.
+    process: Option<Process>,
+    probe_at: Instant,
+    last_scan: u64,
+}
+
+/// One slot at one tick.
+pub(super) struct Seen {
+    pub process: Process,
+    pub glance: Glance,
+    pub activity: Option<Activity>,
+}
+
+impl Scanner {
+    pub fn scan(
+        &mut self,
+        view: View,
+        extent: &FileExtent,
+        with_activities: bool,
+        mut visit: impl FnMut(Seen, &mut Names) -> Result<()>,
+    ) -> Result<()> {
+        let now = Instant::now();
+        self.scans += 1;
+        let mut present = 0;
+        for (index, id) in slot_table::owners(view) {
+            let is_alive = || extent.descriptor.is_alive(id);
+            let known = match self.processes.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let Some(tenant) = slot_table::read_tenant(view, index, id)? else { continue };
+                    let phase = id.get() as u32 % PROBE_PHASES + 1;
+                    new.insert(Known {
+                        process: is_alive().then(|| session::process(&tenant, Clock::now())),
+                        probe_at: now + PROBE_EVERY * phase / PROBE_PHASES,
+                        last_scan: 0,
+                    })
+                }
+            };
+            present += usize::from(known.last_scan != self.scans);
+            known.last_scan = self.scans;
+            if now >= known.probe_at {
+                known.process.take_if(|_| !is_alive());
+                known.probe_at = now + PROBE_EVERY;
+            }
+            if let Some(process) = known.process
+                && let Some((glance, activity)) =
+                    slot_table::glance(view, index, id, with_activities)?
+                && self.names.get(view, glance.role)? != TOOL_ROLE
+            {
+                visit(Seen { process, glance, activity }, &mut self.names)?;
+            }
+        }
+        if self.processes.len() > 2 * present {
+            self.processes.retain(|_, known| known.last_scan == self.scans);
+        }
+        Ok(())
+    }
+}
+
+/// The names of roles, states and waits, by id. They never change.
+#[derive(Default)]
+pub(super) struct Names(Vec<Option<Box<str>>>);
+
+impl Names {
+    /// Empty for no name.
+    pub fn get(&mut self, view: View, id: NameId) -> Result<&str> {
+        let index = usize::from(id);
+        if self.0.len() <= index {
+            self.0.resize(index + 1, None);
+        }
+        let known = &mut self.0[index];
+        if known.is_none() && id != 0 {
+            *known = names::name(view, id)?.map(String::into_boxed_str);
+        }
+        Ok(known.as_deref().unwrap_or_default())
+    }
+}
