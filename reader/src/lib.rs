@@ -22,6 +22,7 @@
 //! | `files` | Snapshot files, behind the feature of that name |
 //! | `sampling` | Profiles of where the time goes, behind the feature of that name |
 //! | `usage` | CPU time and memory of the attached processes |
+//! | `prometheus` | Prometheus text and OpenMetrics, behind the feature of that name |
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -31,6 +32,8 @@ mod error;
 #[cfg(feature = "files")]
 mod files;
 mod list;
+#[cfg(feature = "prometheus")]
+pub mod prometheus;
 mod reader;
 #[cfg(test)]
 mod sample;

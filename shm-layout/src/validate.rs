@@ -82,6 +82,21 @@ pub fn exported_names(definition: &Definition, field: &Field) -> impl Iterator<I
     suffixes.map(move |suffix| format!("{family}{suffix}"))
 }
 
+/// The label that an export adds to the samples of `field`, or that their type reserves.
+pub fn label_needed_by(field: &Field) -> Option<&'static str> {
+    match (&field.field_type, field.exported_type) {
+        (FieldType::Histogram { .. }, ExportedType::Summary) => Some("quantile"),
+        (FieldType::Histogram { .. }, _) => Some("le"),
+        (FieldType::Gauge { combine: Combine::Each, .. }, _) => Some("pid"),
+        _ => None,
+    }
+}
+
+/// Whether Prometheus or shmstat keeps the label that is `exported` under this name for itself.
+pub fn is_reserved_label(exported: &str) -> bool {
+    exported.starts_with("__") || exported.starts_with(RESERVED_PREFIX)
+}
+
 fn identifier(what: &str, name: &str) -> Result<(), String> {
     require(!name.is_empty(), || format!("{what} is empty"))?;
     require(name.len() <= MAX_IDENTIFIER_BYTES, || {
@@ -103,23 +118,15 @@ fn labels(definition: &Definition) -> Result<(), String> {
     require(!definition.role_label || labels.last().is_some_and(|label| label == "role"), || {
         "it takes the role as a label, but its last label is not \"role\"".into()
     })?;
-    let taken_by = |name: &str| {
-        definition.fields.iter().find(|field| match field.field_type {
-            FieldType::Histogram { .. } if field.exported_type == ExportedType::Summary => {
-                name == "quantile"
-            }
-            FieldType::Histogram { .. } => name == "le",
-            FieldType::Gauge { combine: Combine::Each, .. } => name == "pid",
-            _ => false,
-        })
-    };
+    let taken_by =
+        |name: &str| definition.fields.iter().find(|field| label_needed_by(field) == Some(name));
     let mut seen = HashSet::new();
     for label in labels {
         identifier("a label's name", label)?;
         let exported = exported_identifier(label);
-        require(!label.starts_with("__") && !exported.starts_with(RESERVED_PREFIX), || {
+        require(!is_reserved_label(&exported), || {
             format!(
-                "label {label:?} is reserved, as are all that start with \"__\" or {RESERVED_PREFIX:?}"
+                "label {label:?} would be exported as {exported:?}, and names that start with \"__\" or {RESERVED_PREFIX:?} are reserved"
             )
         })?;
         if let Some(field) = taken_by(&exported) {

@@ -8,6 +8,7 @@ mod diff;
 mod info;
 mod limit;
 mod ls;
+mod metrics;
 mod ps;
 mod remove;
 mod reset;
@@ -26,6 +27,7 @@ pub enum Command {
     Stats(stats::Args),
     Info(info::Args),
     Diff(diff::Args),
+    Metrics(metrics::Args),
     Check(check::Args),
     Save(save::Args),
     Restore(restore::Args),
@@ -48,6 +50,7 @@ impl Command {
             Self::Stats(args) => args.run(out),
             Self::Info(args) => args.run(out),
             Self::Diff(args) => args.run(out),
+            Self::Metrics(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),
             Self::Restore(args) => args.run(out),

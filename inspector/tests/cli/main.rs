@@ -4,5 +4,6 @@ mod demo;
 mod errors;
 mod files;
 mod inspect;
+mod metrics;
 mod support;
 mod upkeep;

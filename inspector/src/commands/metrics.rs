@@ -1,0 +1,26 @@
+//! `shmstat metrics`
+
+use std::io::Write;
+
+use shmstat_reader::SnapshotOptions;
+use shmstat_reader::prometheus::{Format, Page};
+
+use crate::source;
+
+/// Print the kinds, and shmstat's own metrics, as Prometheus text
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "NAME", help = source::HELP)]
+    source: String,
+    /// Print OpenMetrics
+    #[arg(long)]
+    openmetrics: bool,
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
+        let format = if self.openmetrics { Format::OpenMetrics } else { Format::Text };
+        let page = Page::of(&source::read(&self.source, &SnapshotOptions::new())?);
+        Ok(out.write_all(page.encode(format).as_bytes())?)
+    }
+}

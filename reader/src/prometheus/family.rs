@@ -1,0 +1,120 @@
+//! A metric family: what a page holds of one field.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use crate::{Buckets, Combine, Value};
+
+pub const SEGMENT_LABEL: &str = "shmstat_segment";
+
+pub type Label = (Arc<str>, Box<str>);
+
+/// A series' labels, which the families of one kind share.
+#[derive(Clone, Debug, Default)]
+pub struct Labels(pub Arc<[Label]>);
+
+impl Labels {
+    /// These labels, and then `more`.
+    pub fn with<N: Into<Arc<str>>>(
+        &self,
+        more: impl IntoIterator<Item = (N, impl AsRef<str>)>,
+    ) -> Self {
+        let more = more.into_iter().map(|(name, value)| (name.into(), value.as_ref().into()));
+        Self(self.0.iter().cloned().chain(more).collect())
+    }
+
+    /// Equal for what Prometheus takes for one series: to it, an empty label is no label.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let is_set = |label: &&Label| !label.1.is_empty();
+        self.0.iter().filter(is_set).cmp(other.0.iter().filter(is_set))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricType {
+    Counter,
+    Gauge,
+    Histogram,
+    Summary,
+    Info,
+    StateSet,
+}
+
+#[derive(Debug)]
+pub struct Sample {
+    pub labels: Labels,
+    pub value: Value,
+    /// A histogram's upper bounds, in which segments may differ.
+    pub bounds: Option<Arc<[f64]>>,
+}
+
+impl From<(Labels, Value)> for Sample {
+    fn from((labels, value): (Labels, Value)) -> Self {
+        Self { labels, value, bounds: None }
+    }
+}
+
+#[derive(Debug)]
+pub struct Family {
+    pub name: String,
+    pub help: String,
+    pub unit: String,
+    pub metric_type: MetricType,
+    /// What its samples' names add to its own.
+    pub suffixes: &'static [&'static str],
+    /// How two series with the same labels become one.
+    pub combine: Combine,
+    /// The labels of the segment that its last samples are from.
+    pub segment: Labels,
+    /// Labels that name its kind and field; none for shmstat's own.
+    pub origin: Option<Labels>,
+    pub samples: Vec<Sample>,
+}
+
+impl Family {
+    /// Every name that it takes on a page.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        [""].iter().chain(self.suffixes).map(|suffix| format!("{}{suffix}", self.name))
+    }
+
+    /// Whether `other` is this very family, in another segment.
+    pub fn can_take(&self, other: &Self) -> bool {
+        (&self.name, self.metric_type, self.origin.is_some())
+            == (&other.name, other.metric_type, other.origin.is_some())
+            && self.segment.compare(&other.segment).is_ne()
+    }
+
+    pub fn take(&mut self, other: Self) {
+        self.segment = other.segment;
+        self.samples.extend(other.samples);
+    }
+
+    /// Sorts the series, and makes one of those that Prometheus could not tell apart.
+    pub fn settle(&mut self) {
+        self.samples.sort_by(|a, b| a.labels.compare(&b.labels));
+        self.samples.dedup_by(|later, first| {
+            let same = first.labels.compare(&later.labels).is_eq();
+            if same && first.bounds == later.bounds {
+                merge(&mut first.value, &later.value, self.combine);
+            }
+            same
+        });
+    }
+}
+
+fn merge(total: &mut Value, other: &Value, combine: Combine) {
+    match (combine, total, other) {
+        (Combine::Min, total, _) if other.as_f64() < total.as_f64() => *total = other.clone(),
+        (Combine::Max, total, _) if other.as_f64() > total.as_f64() => *total = other.clone(),
+        (Combine::Min | Combine::Max | Combine::Latest, ..) => {}
+        (_, Value::Unsigned(total), Value::Unsigned(more)) => *total = total.saturating_add(*more),
+        (_, Value::Signed(total), Value::Signed(more)) => *total = total.saturating_add(*more),
+        (_, Value::Float(total), Value::Float(more)) => *total += more,
+        (_, Value::Histogram(Buckets { counts, sum, .. }), Value::Histogram(more)) => {
+            let pairs = counts.iter_mut().zip(&more.counts);
+            pairs.for_each(|(count, more)| *count = count.saturating_add(*more));
+            *sum += more.sum;
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,154 @@
+//! shmstat's own metrics. None is labelled by pid, so churn makes no new series.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, UNIX_EPOCH};
+
+use shmstat_layout::validate::RESERVED_PREFIX;
+
+use super::family::{Family, Labels, MetricType};
+use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, Value};
+
+impl Family {
+    /// One of shmstat's own, without samples. A `name` that ends in `_total` makes a counter.
+    pub(super) fn own(name: &str, help: &str, segment: &Labels) -> Self {
+        let counter = name.strip_suffix("_total");
+        let name = counter.unwrap_or(name);
+        let unit = ["seconds", "bytes"].into_iter().find(|unit| name.ends_with(unit));
+        Self {
+            name: format!("{RESERVED_PREFIX}{name}"),
+            help: help.into(),
+            unit: unit.unwrap_or_default().into(),
+            metric_type: if counter.is_some() { MetricType::Counter } else { MetricType::Gauge },
+            suffixes: if counter.is_some() { &["_total", "_created"] } else { &[] },
+            combine: Combine::Sum,
+            segment: segment.clone(),
+            origin: None,
+            samples: Vec::new(),
+        }
+    }
+
+    /// Adds series. Those with the same label values are summed.
+    pub(super) fn with<'a, const N: usize>(
+        mut self,
+        names: [&str; N],
+        series: impl IntoIterator<Item = ([&'a str; N], Value)>,
+    ) -> Self {
+        let sample = |(labels, value)| (self.segment.with(names.into_iter().zip(labels)), value);
+        self.samples.extend(series.into_iter().map(sample).map(Into::into));
+        self
+    }
+}
+
+pub fn collisions() -> Family {
+    let help = "A field that is left off this page, because another has its exported name.";
+    Family::own("name_collision", help, &Labels::default())
+}
+
+pub fn families(snapshot: &Snapshot, segment: &Labels) -> Vec<Family> {
+    let own = |name: &str, help: &str| Family::own(name, help, segment);
+    let mut families = Vec::from(current_state(snapshot, &own));
+    families.extend(upkeep(snapshot, &own));
+    families
+}
+
+type Own<'a> = &'a dyn Fn(&str, &str) -> Family;
+
+fn current_state(snapshot: &Snapshot, own: Own) -> [Family; 4] {
+    let mut roles = BTreeMap::<&str, (u64, Duration)>::new();
+    for slot in &snapshot.slots {
+        let (busy, oldest) = roles.entry(&slot.role).or_default();
+        *busy += u64::from(!slot.is_idle());
+        let age = slot.current_activity().map(|activity| snapshot.age(activity.since));
+        *oldest = age.unwrap_or_default().max(*oldest);
+    }
+    let processes = processes(snapshot);
+    let processes = processes.values().map(|&(role, slot)| [role, state(slot)]);
+    let slots = snapshot.slots.iter().map(|slot| [&slot.role, state(slot)]);
+    [
+        own("processes", "Live processes.").with(["role", "state"], tally(processes)),
+        own("slots", "Live threads and tasks that have a slot.")
+            .with(["role", "state"], tally(slots)),
+        own("busy_slots", "Slots whose owner is not idle.").with(
+            ["role"],
+            roles.iter().map(|(&role, (busy, _))| ([role], Value::Unsigned(*busy))),
+        ),
+        own("oldest_activity_age_seconds", "How long the oldest unfinished activity has run.")
+            .with(["role"], roles.iter().map(|(&role, (_, age))| ([role], seconds(*age)))),
+    ]
+}
+
+/// By attach id, each process's first role, and its first busy slot or else its first.
+pub fn processes(snapshot: &Snapshot) -> HashMap<u64, (&str, &SlotSnapshot)> {
+    let mut processes = HashMap::new();
+    for slot in &snapshot.slots {
+        let (role, shown) = processes.entry(slot.process.attach_id).or_insert(("", slot));
+        if role.is_empty() {
+            *role = slot.role.as_str();
+        }
+        if shown.is_idle() && !slot.is_idle() {
+            *shown = slot;
+        }
+    }
+    processes
+}
+
+fn state(slot: &SlotSnapshot) -> &str {
+    let implied = if slot.is_idle() { "idle" } else { "active" };
+    slot.state.as_ref().map_or(implied, |state| &state.name)
+}
+
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> impl Iterator<Item = (T, Value)> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts.into_iter().map(|(item, count)| (item, Value::Unsigned(count)))
+}
+
+fn seconds(duration: Duration) -> Value {
+    Value::Float(duration.as_secs_f64())
+}
+
+fn upkeep(snapshot: &Snapshot, own: Own) -> [Family; 11] {
+    let (info, exits) = (&snapshot.segment, snapshot.exits);
+    let one = |name, help, value| own(name, help).with([], [([], value)]);
+    let count = |name, help, count: u64| one(name, help, Value::Unsigned(count));
+    let by = |name, help, label, counts: &mut dyn Iterator<Item = (&str, u64)>| {
+        own(name, help).with([label], counts.map(|(key, count)| ([key], Value::Unsigned(count))))
+    };
+    let by_kind = |name, help, count: fn(&KindSnapshot) -> Option<u64>| {
+        let labelled = snapshot.kinds.iter().filter(|kind| !kind.definition.is_fixed());
+        let mut counts = labelled.filter_map(|kind| Some((&*kind.definition.name, count(kind)?)));
+        by(name, help, "kind", &mut counts)
+    };
+    let created_at = seconds(info.created_at.duration_since(UNIX_EPOCH).unwrap_or_default());
+    let exits = [("orderly", exits.orderly), ("unexplained", exits.unexplained)];
+    let mut causes = snapshot.shortages.iter().filter(|(cause, _)| *cause != "dropped_updates");
+    let dropped = snapshot.shortages.dropped_updates;
+    [
+        by("exits_total", "Processes that have gone.", "exit", &mut exits.into_iter()),
+        by(
+            "shortages_total",
+            "Times that something was not recorded as asked.",
+            "cause",
+            &mut causes,
+        ),
+        count("dropped_updates_total", "Updates lost, whatever the cause.", dropped),
+        one("segment_start_time_seconds", "When the segment was created.", created_at),
+        count("segment_size_bytes", "The size of the segment's file.", info.size),
+        count("segment_max_size_bytes", "The size that it may grow to.", info.max_size),
+        count(
+            "segment_slots_used",
+            "Slots taken, also by processes not yet folded.",
+            info.slots_used.into(),
+        ),
+        count("segment_max_slots", "Slots that the segment has.", info.max_slots.into()),
+        by_kind("series", "Series of a kind, without its overflow series.", |kind| {
+            Some(kind.series.iter().filter(|series| !series.overflow).count() as u64)
+        }),
+        by_kind("series_limit", "Series that a kind may have.", |kind| {
+            Some(kind.series_limit.into())
+        }),
+        by_kind("evicted_series_total", "Series that a kind has discarded to make room.", |kind| {
+            kind.definition.evict_by.as_ref().map(|_| kind.evicted)
+        }),
+    ]
+}
