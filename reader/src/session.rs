@@ -287,7 +287,8 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn now() -> Self {
-        Self { wall: sys::wall_clock(), monotonic: sys::monotonic_clock() }
+        let (wall, monotonic) = sys::both_clocks();
+        Self { wall, monotonic }
     }
 
     fn at(self, monotonic: u64) -> SystemTime {

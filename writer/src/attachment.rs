@@ -129,6 +129,7 @@ pub(crate) struct Attachment {
 impl Attachment {
     fn new(opened: &Arc<Opened>) -> io::Result<Self> {
         let file = Arc::clone(&opened.file);
+        let (attached_wall, attached) = sys::both_clocks();
         let take_id = || AttachId::take(file.mapping().writable_words());
         let lock = process::without_forks(|| LivenessLock::acquire(file.reopen()?, take_id))?;
         Ok(Self {
@@ -136,8 +137,8 @@ impl Attachment {
             identity: Identity {
                 pid: std::process::id(),
                 pid_namespace: sys::pid_namespace(),
-                attached_wall: sys::wall_clock(),
-                attached: sys::monotonic_clock(),
+                attached_wall,
+                attached,
             },
             role: AtomicU16::new(opened.role.load(Relaxed)),
             home: OnceLock::new(),

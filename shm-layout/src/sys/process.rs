@@ -1,33 +1,7 @@
-//! Clocks, ids, and the hooks that run at fork and exit.
+//! Ids, and the hooks that run at fork and exit.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, SystemTime};
-
-use nix::time::{ClockId, clock_gettime};
-
-/// Nanoseconds since the Unix epoch.
-pub fn wall_clock() -> u64 {
-    nanoseconds(SystemTime::now())
-}
-
-/// `time` in nanoseconds since the Unix epoch.
-pub fn nanoseconds(time: SystemTime) -> u64 {
-    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// The time that is `nanoseconds` after the Unix epoch.
-pub fn system_time(nanoseconds: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)
-}
-
-/// Nanoseconds on a clock that all processes share and that never steps.
-#[inline]
-pub fn monotonic_clock() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC)
-        .map_or(0, |now| now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64)
-}
 
 /// The calling thread's id.
 pub fn thread_id() -> u32 {

@@ -1,0 +1,73 @@
+//! The wall clock, and a monotonic clock that every process reads alike.
+//!
+//! A time namespace shifts `CLOCK_MONOTONIC`, so each process takes its namespace's offset off again.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::{Duration, SystemTime};
+
+use nix::time::{ClockId, clock_gettime};
+
+const SECOND: i64 = 1_000_000_000;
+/// A change of namespace that moves the clock by less than this goes unnoticed.
+const TOLERANCE: u64 = 1_000_000;
+
+static OFFSET: AtomicI64 = AtomicI64::new(0);
+/// How far apart the two clocks were when the offset was looked up.
+static GAP: AtomicU64 = AtomicU64::new(0);
+
+/// Nanoseconds since the Unix epoch.
+pub fn wall_clock() -> u64 {
+    nanoseconds(SystemTime::now())
+}
+
+/// `time` in nanoseconds since the Unix epoch.
+pub fn nanoseconds(time: SystemTime) -> u64 {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The time that is `nanoseconds` after the Unix epoch.
+pub fn system_time(nanoseconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)
+}
+
+/// Nanoseconds on a clock that never steps, and that all processes share once they have called
+/// [`both_clocks`].
+#[inline]
+pub fn monotonic_clock() -> u64 {
+    namespace_clock().saturating_sub_signed(OFFSET.load(SeqCst))
+}
+
+/// One instant on the wall clock and on the monotonic clock.
+pub fn both_clocks() -> (u64, u64) {
+    let (wall, own) = (wall_clock(), namespace_clock());
+    // The clocks run together, so a child that is in its parent's namespace pays for no look-up.
+    let gap = wall.wrapping_sub(own);
+    if gap.abs_diff(GAP.load(SeqCst)) > TOLERANCE {
+        if let Some(offset) = namespace_offset() {
+            OFFSET.store(offset, SeqCst);
+        }
+        GAP.store(gap, SeqCst);
+    }
+    (wall, own.saturating_sub_signed(OFFSET.load(SeqCst)))
+}
+
+#[inline]
+fn namespace_clock() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC)
+        .map_or(0, |now| (now.tv_sec() * SECOND + now.tv_nsec()) as u64)
+}
+
+fn namespace_offset() -> Option<i64> {
+    let namespace = |path| std::fs::metadata(path).ok().map(|namespace| namespace.ino());
+    // The kernel gives only the offsets that this process's children would have.
+    if namespace("/proc/self/ns/time")? != namespace("/proc/self/ns/time_for_children")? {
+        return None;
+    }
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
+    numbers.next()??.checked_mul(SECOND)?.checked_add(numbers.next()??)
+}
