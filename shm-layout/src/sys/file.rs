@@ -49,6 +49,7 @@ impl SegmentFile {
         geometry: Geometry,
         writable: bool,
     ) -> io::Result<Self> {
+        let file = off_standard_streams(file)?;
         let mapping = Mapping::new(&file, geometry.max_words(), writable)?;
         let (inode, mark) =
             (inode(&file.metadata()?), (&file).seek(SeekFrom::Start(random()? as u64 >> 33))?);
@@ -84,7 +85,13 @@ impl SegmentFile {
     /// Removes the file at `location` if it starts as a segment does, however damaged it is.
     pub fn unlink(location: &Location, access: Access) -> Result<(), OpenError> {
         open_start(location, access)?;
-        Ok(std::fs::remove_file(location.path())?)
+        std::fs::remove_file(location.path()).map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM) => OpenError::Io(io::Error::new(
+                error.kind(),
+                "permission denied; only its owner or root can remove it",
+            )),
+            _ => error.into(),
+        })
     }
 
     /// The segment's constants.
@@ -116,7 +123,7 @@ impl SegmentFile {
     pub fn is_unlinked(&self) -> bool {
         self.location.as_ref().is_some_and(|location| match location.path().symlink_metadata() {
             Ok(found) => inode(&found) != self.inode,
-            Err(error) => error.kind() == io::ErrorKind::NotFound,
+            Err(error) => matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR)),
         })
     }
 
@@ -139,7 +146,8 @@ impl SegmentFile {
                 .read(true)
                 .write(self.writable)
                 .custom_flags(flags)
-                .open(path)?;
+                .open(path)
+                .and_then(off_standard_streams)?;
             let same = inode(&file.metadata()?) == self.inode;
             same.then_some(file)
                 .ok_or_else(|| io::Error::other("its name leads to another file now"))
@@ -175,7 +183,8 @@ fn open_start(location: &Location, access: Access) -> Result<(File, Vec<u8>), Op
         .read(true)
         .write(writable)
         .custom_flags(SAFE_OPEN)
-        .open(location.path())?;
+        .open(location.path())
+        .and_then(off_standard_streams)?;
     let metadata = file.metadata()?;
     if let Access::Write(owner) = access
         && ![Some(geteuid().as_raw()), Some(0), owner].contains(&Some(metadata.uid()))
@@ -191,6 +200,13 @@ fn open_start(location: &Location, access: Access) -> Result<(File, Vec<u8>), Op
         true => Ok((file, start)),
         false => Err(OpenError::Foreign),
     }
+}
+
+/// A daemon that has closed its standard streams gets their numbers again, and what it printed
+/// would then be written into the segment.
+fn off_standard_streams(file: File) -> io::Result<File> {
+    // A clone's number is at least 3.
+    if file.as_raw_fd() <= libc::STDERR_FILENO { file.try_clone() } else { Ok(file) }
 }
 
 fn inode(metadata: &Metadata) -> (u64, u64) {
@@ -296,8 +312,12 @@ impl NewFile {
             return Ok(());
         };
         let source = descriptor_path(&self.0.kept);
-        linkat(AT_FDCWD, &source, AT_FDCWD, location.path(), AtFlags::AT_SYMLINK_FOLLOW)
-            .map_err(|errno| in_directory(location, errno.into()))
+        match linkat(AT_FDCWD, &source, AT_FDCWD, location.path(), AtFlags::AT_SYMLINK_FOLLOW) {
+            Err(Errno::ENOENT) if !source.exists() => {
+                Err(OpenError::Io(io::Error::other("that needs /proc, which is not mounted")))
+            }
+            linked => linked.map_err(|errno| in_directory(location, errno.into())),
+        }
     }
 
     /// The finished segment.

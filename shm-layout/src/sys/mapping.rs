@@ -19,7 +19,17 @@ impl Mapping {
     pub(super) fn new(file: &File, words: usize, writable: bool) -> io::Result<Self> {
         let mut options = MmapOptions::new();
         options.len(words * 8);
-        let map = if writable { options.map_raw(file) } else { options.map_raw_read_only(file) }?;
+        let map = if writable { options.map_raw(file) } else { options.map_raw_read_only(file) };
+        let map = map.map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => io::Error::new(
+                error.kind(),
+                format!(
+                    "its size limit takes {} MiB of address space, which this process lacks; raise `ulimit -v`, or create it with a lower limit",
+                    words.div_ceil(1 << 17)
+                ),
+            ),
+            _ => error,
+        })?;
         Ok(Self { map, writable })
     }
 
