@@ -7,7 +7,7 @@ use crate::fault::Result;
 use crate::heap;
 use crate::key::{self, Key};
 use crate::kind::{self, Kind, Region};
-use crate::member::{Member, Reset};
+use crate::member::{Member, Reset, Seen};
 use crate::pin::Pin;
 
 /// A kind, pinned.
@@ -87,7 +87,19 @@ impl<'a> Admin<'a> {
 
     /// Resets one series, and says whether it was still there.
     pub fn reset_series(&self, series: Member, what: Reset) -> Result<bool> {
-        self.region.series().reset(self.writer, series, what, self.writer.host.wall_clock())
+        let last = |seen: Option<Seen>| {
+            seen.map_or(0, |seen| match what {
+                Reset::Counts => seen.times.reset_at,
+                Reset::Extremes => seen.times.extremes_reset_at,
+            })
+        };
+        let (set, mut at) = (self.region.series(), self.writer.host.wall_clock());
+        // Readers show the later of this time and the kind's, and the clock may have stepped back.
+        let of_kind = last(self.kind.current(*self.writer)?);
+        if of_kind > at {
+            at = of_kind.max(last(set.current(series)?)).saturating_add(1);
+        }
+        set.reset(self.writer, series, what, at)
     }
 
     /// Removes the kind, and says whether it was still there.

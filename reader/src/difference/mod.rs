@@ -150,6 +150,26 @@ fn predecessors(before: &Definition, after: &Definition) -> Vec<Option<usize>> {
     after.fields.iter().map(predecessor).collect()
 }
 
+/// The resets between two snapshots.
+#[derive(Clone, Copy, Default)]
+struct Resets {
+    /// When the counts were reset, if they were.
+    counts: Option<SystemTime>,
+    extremes: bool,
+}
+
+impl Resets {
+    /// After the clock has stepped back, a series' own times do not show a reset of its kind.
+    fn of(before: Option<&SeriesSnapshot>, after: &SeriesSnapshot, of_kind: Self) -> Self {
+        let own = after.reset_at.filter(|_| after.reset_at != before.and_then(|b| b.reset_at));
+        Self {
+            counts: own.or(of_kind.counts),
+            extremes: of_kind.extremes
+                || after.extremes_reset_at != before.and_then(|b| b.extremes_reset_at),
+        }
+    }
+}
+
 struct Interval<'a> {
     later: &'a Snapshot,
     elapsed: Duration,
@@ -167,12 +187,18 @@ impl Interval<'_> {
         let earlier = before.map_or(&[][..], |kind| &kind.series);
         let (pairs, removed) =
             pair(earlier, &after.series, |series| (series.overflow, &series.labels));
+        let of_kind = before.map(|before| Resets {
+            counts: after.reset_at.filter(|_| after.reset_at != before.reset_at),
+            extremes: after.extremes_reset_at != before.extremes_reset_at,
+        });
         let series = pairs.into_iter().map(|(before, after)| {
+            let resets = Resets::of(before, after, before.and(of_kind).unwrap_or_default());
             let fields = definition.fields.iter().zip(&after.total);
             let fields = fields.zip(&predecessors).map(|((field, new), position)| {
                 let old = before.zip(*position).and_then(|(old, at)| old.total.get(at));
-                let interruption = self.interruption(field, position.is_some(), before, after);
-                self.field(field, old, new, after, interruption)
+                let interruption =
+                    self.interruption(field, position.is_some(), before, after, resets);
+                self.field(field, old, new, self.start(after, resets, interruption), interruption)
             });
             SeriesDifference { before, after, fields: fields.collect() }
         });
@@ -186,14 +212,14 @@ impl Interval<'_> {
         same_field: bool,
         before: Option<&SeriesSnapshot>,
         after: &SeriesSnapshot,
+        resets: Resets,
     ) -> Option<Interruption> {
         // A restore keeps the time of a series' creation, so it identifies one across segments.
         let same_series = before.is_some_and(|before| before.created_at == after.created_at);
-        let reset = after.reset_at != before.and_then(|before| before.reset_at);
-        let extremes_reset = after.extremes_reset_at != before.and_then(|b| b.extremes_reset_at);
+        let reset = resets.counts.is_some() || after.reset_at != before.and_then(|b| b.reset_at);
         let reset = match field.field_type {
             FieldType::Gauge { .. } => false,
-            FieldType::Minimum | FieldType::Maximum => reset || extremes_reset,
+            FieldType::Minimum | FieldType::Maximum => reset || resets.extremes,
             _ => reset,
         };
         if self.new_segment && !same_series {
@@ -214,7 +240,7 @@ impl Interval<'_> {
         field: &Field,
         old: Option<&Value>,
         new: &Value,
-        series: &SeriesSnapshot,
+        start: Option<SystemTime>,
         mut interruption: Option<Interruption>,
     ) -> FieldDifference {
         let (change, period) = match field.field_type {
@@ -230,7 +256,6 @@ impl Interval<'_> {
                     }
                     _ => new.clone(),
                 };
-                let start = self.start(series, interruption);
                 let period = start.map_or(self.elapsed, |start| self.later.age(start));
                 (change, Some(period))
             }
@@ -242,9 +267,14 @@ impl Interval<'_> {
 
     /// When counting began again. A re-created series is rated over the whole interval instead: its
     /// first update creates it, so the time since then may be next to nothing.
-    fn start(&self, series: &SeriesSnapshot, cause: Option<Interruption>) -> Option<SystemTime> {
+    fn start(
+        &self,
+        series: &SeriesSnapshot,
+        resets: Resets,
+        cause: Option<Interruption>,
+    ) -> Option<SystemTime> {
         match cause? {
-            Interruption::Reset => series.reset_at,
+            Interruption::Reset => resets.counts,
             Interruption::NewSegment => {
                 let began = series.created_at.min(self.later.segment.created_at);
                 Some(series.reset_at.unwrap_or(began))
