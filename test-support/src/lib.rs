@@ -1,10 +1,14 @@
 //! Real forked processes for tests and benchmarks. None outlives the thread that forked it.
 
+mod alone;
+pub mod heap;
+
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
+pub use alone::alone;
 pub use nix::sys::signal::Signal;
 use nix::sys::signal::kill;
 pub use nix::sys::wait::WaitStatus;

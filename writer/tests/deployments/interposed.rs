@@ -1,0 +1,48 @@
+//! Two functions of libc, replaced in this program alone. The linker gives these to shmstat and to
+//! the standard library, so the code under test needs no hook.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicPtr};
+
+static WALL_CLOCK_STEP: AtomicI64 = AtomicI64::new(0);
+static WHILE_LOCKING: OnceLock<fn()> = OnceLock::new();
+
+/// Steps the wall clock of this process, and of the children that it forks later.
+pub fn step_wall_clock(seconds: i64) {
+    WALL_CLOCK_STEP.fetch_add(seconds, Relaxed);
+}
+
+/// Has `hook` called in each attach, while the descriptor of the new liveness lock is open.
+pub fn while_locking(hook: fn()) {
+    WHILE_LOCKING.set(hook).unwrap();
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
+    type Original = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int;
+    // No `Once`: a fork in the middle of one would hang the child.
+    static ORIGINAL: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    // SAFETY: libc's function has this type, and gets the caller's arguments.
+    unsafe {
+        if ORIGINAL.load(Relaxed).is_null() {
+            ORIGINAL.store(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr()), Relaxed);
+        }
+        let result =
+            std::mem::transmute::<*mut c_void, Original>(ORIGINAL.load(Relaxed))(clock, time);
+        if result == 0 && matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE) {
+            (*time).tv_sec += WALL_CLOCK_STEP.load(Relaxed);
+        }
+        result
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn madvise(start: *mut c_void, length: usize, advice: c_int) -> c_int {
+    if let (libc::MADV_DONTFORK, Some(hook)) = (advice, WHILE_LOCKING.get()) {
+        hook();
+    }
+    // SAFETY: the caller's arguments.
+    unsafe { libc::syscall(libc::SYS_madvise, start, length, advice) as c_int }
+}
