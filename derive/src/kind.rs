@@ -36,20 +36,20 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
 
     let idents: Vec<_> = fields.iter().map(|field| field.ident).collect();
     let collectors: Vec<_> = fields.iter().map(|field| &field.collector).collect();
-    let bounds: Vec<_> = fields.iter().map(|field| &field.bounds).collect();
     let widths: Vec<_> = fields
         .iter()
         .map(|Field { collector, bounds, .. }| quote!(#collector::WORDS + #bounds.len()))
         .collect();
-    let offsets = (0..fields.len())
-        .map(|index| &widths[..index])
-        .map(|before| quote!(const { 0 #(+ #before)* }));
+    let position = |(index, Field { bounds, .. }): (usize, &Field)| {
+        let before = &widths[..index];
+        quote!(const { ::shmstat::__derive::Position { index: #index, at: 0 #(+ #before)*, bounds: #bounds } })
+    };
+    let positions: Vec<_> = fields.iter().enumerate().map(position).collect();
     let (described, checks) =
         (fields.iter().map(|field| &field.described), fields.iter().map(|field| &field.checks));
     let helps =
         fields.iter().map(|field| if field.help.is_empty() { &field.name } else { &field.help });
-    let (ident, visibility, help, indexes) =
-        (&input.ident, &input.vis, help(&input.attrs), 0..fields.len());
+    let (ident, visibility, help) = (&input.ident, &input.vis, help(&input.attrs));
     let totals = format_ident!("{ident}Totals");
     let totals_doc = format!("The totals of one series of [`{ident}`].");
 
@@ -87,12 +87,12 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
 
             #[inline(always)]
             fn prepare(&mut self, preparation: &mut ::shmstat::__derive::Preparation<'_>) {
-                #(#collectors::prepare(&mut self.#idents, preparation, #indexes, #bounds);)*
+                #(#collectors::prepare(&mut self.#idents, preparation, #positions);)*
             }
 
             #[inline(always)]
             fn write(&self, values: ::shmstat::__derive::Values<'_>) {
-                #(#collectors::write(&self.#idents, values, #offsets, #bounds);)*
+                #(#collectors::write(&self.#idents, values, #positions);)*
             }
 
             fn read(values: &mut dyn ::core::iter::Iterator<Item = &::shmstat::Value>) -> ::core::option::Option<#totals> {

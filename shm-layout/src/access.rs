@@ -1,5 +1,6 @@
 //! The two roles in which a process reaches a segment: [`View`] reads, [`Writer`] also stores.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,6 +43,10 @@ pub trait Extent {
 pub trait Host {
     /// Whether the process may still store. When in doubt, it may.
     fn is_alive(&self, process: AttachId) -> bool;
+    /// Takes those that may still store out of `processes`.
+    fn keep_dead(&self, processes: &mut BTreeSet<AttachId>) {
+        processes.retain(|&process| !self.is_alive(process));
+    }
     /// Backs the words `from..to` with memory, and says whether that worked.
     fn extend(&self, from: usize, to: usize) -> bool;
     /// Nanoseconds since the Unix epoch.

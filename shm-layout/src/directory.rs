@@ -414,12 +414,20 @@ impl Copies {
                     self.copy_entries(entry, shape);
                 }
             }
-            // The same call, compiled for the commonest shape.
-            None if shape == Shape::SINGLE => self.copy_entries(entries, Shape::SINGLE),
+            None if shape == Shape::SINGLE => self.copy_lone_counters(entries),
             None => self.copy_entries(entries, shape),
         }
         let words = start..self.words.len();
         Ok(Some(CopiedBlock { process: owner(header)?, version, shape, words, baseline: None }))
+    }
+
+    /// [`Self::copy_entries`] for the commonest shape, without zeroing the copies first.
+    fn copy_lone_counters(&mut self, entries: Words) {
+        self.words.extend(entries.records(Shape::SINGLE.words()).flat_map(|entry| {
+            let mut out = [0; Shape::SINGLE.copied_words()];
+            entry::copy(entry, Shape::SINGLE, &mut out, &mut 0);
+            out
+        }));
     }
 
     #[inline(always)]

@@ -77,11 +77,29 @@ impl Shape {
 #[derive(Clone, Copy)]
 pub struct Values<'a>(&'a [Word]);
 
-impl Values<'_> {
+impl<'a> Values<'a> {
+    /// The values of an entry between updates, for its own thread to read.
+    #[inline(always)]
+    pub fn of(entry: &'a [Word], shape: Shape) -> Self {
+        Self(&entry[if shape.is_single() { SINGLE_VALUE } else { RECORD + 1 }..][..shape.width])
+    }
+
+    /// One word.
+    #[inline(always)]
+    pub fn get(self, at: usize) -> u64 {
+        self.0.get(at).map_or(0, Word::get)
+    }
+
+    /// Stores a word that was worked out beforehand, once for both copies.
+    #[inline(always)]
+    pub fn set(self, at: usize, value: u64) {
+        self.0.get(at).inspect(|word| word.set(value));
+    }
+
     /// Adds to a count, saturating.
     #[inline(always)]
     pub fn add(self, at: usize, amount: u64) {
-        self.change(at, |count| count.saturating_add(amount));
+        self.change(at, |count| count_plus(count, amount));
     }
 
     /// Adds one to a bucket, which no process lives long enough to overflow.
@@ -105,8 +123,8 @@ impl Values<'_> {
     /// Publishes the process's value of a gauge.
     #[inline(always)]
     pub fn set_gauge(self, at: usize, ticket: u64, bits: u64) {
-        self.change(at + 1, |_| bits);
-        self.change(at, |_| ticket);
+        self.set(at + 1, bits);
+        self.set(at, ticket);
     }
 
     #[inline(always)]
@@ -115,6 +133,17 @@ impl Values<'_> {
             word.set(change(word.get()));
         }
     }
+}
+
+/// A saturating sum. It branches, since a conditional move would delay the next update's load.
+#[inline(always)]
+pub fn count_plus(count: u64, amount: u64) -> u64 {
+    #[cold]
+    #[inline(never)]
+    fn saturated() -> u64 {
+        std::hint::black_box(u64::MAX)
+    }
+    count.checked_add(amount).unwrap_or_else(saturated)
 }
 
 /// Applies `change`, all or nothing, to an entry of `shape.words()` words. It runs once for each copy.

@@ -67,8 +67,8 @@ impl<'a> Index<'a> {
     ) -> Result<Option<T>> {
         let mut cursor = self.table().cursor();
         for level in 0..=self.deepest() {
-            let cells = cursor.row(view, bucket(hash, level))?;
-            for word in cells.into_iter().flat_map(|cells| cells.records(1)) {
+            let Some(cells) = cursor.row(view, bucket(hash, level))? else { continue };
+            for word in cells.part(0, BUCKET_CELLS).records(1) {
                 // ORDERING(cell-ready): pairs with `insert`.
                 let cell = Cell(word.acquire(0));
                 if cell.0 >> MEMBER_BITS == tag(hash)

@@ -1,7 +1,7 @@
 //! Who owns each slot. A slot is claimed by one compare-and-swap on its owner word. Its body is
 //! made by its first owner and kept for the next, so an unused slot costs two words.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::access::{AttachId, View, Writer};
@@ -102,20 +102,17 @@ pub(crate) fn free_slots_of(writer: Writer, process: AttachId) {
 pub(crate) fn find_dead(writer: Writer, probes: usize) -> BTreeSet<AttachId> {
     let (used, cursor) = (ever_used(*writer), writer.word(PROBE_CURSOR));
     let start = (cursor.get() as usize).min(used);
-    let (mut probed, mut dead) = (HashSet::new(), BTreeSet::new());
+    let mut processes = BTreeSet::new();
     for index in (start..used).chain(0..start) {
-        if probed.len() == probes {
+        if processes.len() == probes {
             cursor.set(index as u64);
             break;
         }
-        if let Some(process) = AttachId::from_word(owner_words(*writer).get(index))
-            && probed.insert(process)
-            && writer.is_dead(process)
-        {
-            dead.insert(process);
-        }
+        processes.extend(AttachId::from_word(owner_words(*writer).get(index)));
     }
-    dead
+    processes.remove(&writer.id);
+    writer.host.keep_dead(&mut processes);
+    processes
 }
 
 /// Everything in a slot, if it is still `process`'s.

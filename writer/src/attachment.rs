@@ -1,5 +1,6 @@
 //! This process's place in one segment: its attach id, and the lock that says that it lives.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
@@ -186,6 +187,12 @@ impl Attachment {
 impl Host for Attachment {
     fn is_alive(&self, process: AttachId) -> bool {
         self.file.descriptor().map_or(true, |descriptor| descriptor.is_alive(process))
+    }
+
+    fn keep_dead(&self, processes: &mut BTreeSet<AttachId>) {
+        // Checking the descriptor costs twice what a probe does.
+        let descriptor = self.file.descriptor();
+        processes.retain(|&process| descriptor.as_ref().is_ok_and(|file| !file.is_alive(process)));
     }
 
     fn extend(&self, from: usize, to: usize) -> bool {

@@ -20,7 +20,7 @@ use shmstat_layout::word::Word;
 
 use crate::attachment::Attachment;
 use crate::gauge::{GaugeRef, Gauges};
-use crate::labels::{Label, Piece};
+use crate::labels::{Ends, Label};
 use crate::process::lock;
 use crate::{Combine, Definition, FieldType};
 
@@ -61,11 +61,57 @@ pub(crate) enum Found {
     KindRemoved,
 }
 
-/// Stands in for the pieces that a key lacks.
-const NO_PIECE: Piece = [0; 3];
+/// The ends of this many labels stay in registers between hashing and comparing.
+const FIRST_LABELS: usize = 4;
+
+/// As much of some labels as is quick to get: usually all.
+struct Outline {
+    ends: [Ends; FIRST_LABELS],
+    labels: usize,
+    has_rest: bool,
+}
+
+impl Outline {
+    #[inline(always)]
+    fn of(labels: &[impl Label]) -> Self {
+        let mut this = Self {
+            ends: [[0; 3]; FIRST_LABELS],
+            labels: labels.len().min(FIRST_LABELS),
+            has_rest: !is_short(labels),
+        };
+        for (ends, label) in this.ends.iter_mut().zip(labels) {
+            *ends = label.label_value().ends();
+        }
+        this
+    }
+
+    #[inline(always)]
+    fn ends(&self) -> &[Ends] {
+        &self.ends[..self.labels]
+    }
+}
+
+/// Whether an [`Outline`] is all there is to `labels`.
+#[inline(always)]
+pub(crate) fn is_short(labels: &[impl Label]) -> bool {
+    labels.len() <= FIRST_LABELS && labels.iter().all(|label| !label.label_value().has_middle())
+}
+
+/// Gives `take` what an [`Outline`] leaves out.
+#[inline(always)]
+fn rest(labels: &[impl Label], mut take: impl FnMut(Ends)) {
+    for (at, label) in labels.iter().enumerate() {
+        let value = label.label_value();
+        if at >= FIRST_LABELS {
+            take(value.ends());
+        }
+        value.middle(&mut take);
+    }
+}
 
 pub(crate) struct Known {
-    pieces: Box<[Piece]>,
+    /// The ends of the first labels, then the [`rest`].
+    pieces: Box<[Ends]>,
     /// The role that the series has as a label; 0 in other kinds.
     role: NameId,
     hash: u64,
@@ -85,9 +131,8 @@ pub(crate) struct KindCache {
     known: HashTable<Known>,
     /// Secret, so that whoever chooses the labels cannot choose collisions.
     seeds: [u64; 2],
-    /// The thread's.
-    pub role: NameId,
-    role_mask: NameId,
+    /// The thread's, if it is a label; else 0.
+    role: NameId,
     held: HashMap<usize, Held>,
     overflow: Option<Spot>,
     key: Key,
@@ -102,8 +147,7 @@ impl KindCache {
         Self {
             known: HashTable::new(),
             seeds: [random.hash_one(0), random.hash_one(1)],
-            role,
-            role_mask: if definition.role_label { NameId::MAX } else { 0 },
+            role: if definition.role_label { role } else { 0 },
             held: HashMap::new(),
             overflow: None,
             key: Key::default(),
@@ -113,22 +157,27 @@ impl KindCache {
         }
     }
 
+    pub fn set_role(&mut self, role: NameId) {
+        if self.definition.role_label {
+            self.role = role;
+        }
+    }
+
     pub fn is_for(&self, definition: &Arc<Definition>) -> bool {
         Arc::ptr_eq(&self.definition, definition) || self.definition == *definition
     }
 
     #[inline(always)]
-    fn hash(&self, labels: &[impl Label]) -> u64 {
-        let mut hash = self.seeds[0] ^ u64::from(self.role & self.role_mask);
-        for label in labels {
-            label.label_value().pieces(
-                #[inline(always)]
-                |[len, first, last]| {
-                    let product = u128::from(first ^ hash)
-                        * u128::from(last ^ self.seeds[1].wrapping_add(len));
-                    hash = product as u64 ^ (product >> 64) as u64;
-                },
-            );
+    fn hash(&self, outline: &Outline, labels: &[impl Label]) -> u64 {
+        let mut hash = self.seeds[0] ^ u64::from(self.role);
+        let mut mix = |[len, first, last]: Ends| {
+            let product =
+                u128::from(first ^ hash) * u128::from(last ^ self.seeds[1].wrapping_add(len));
+            hash = product as u64 ^ (product >> 64) as u64;
+        };
+        outline.ends().iter().copied().for_each(&mut mix);
+        if outline.has_rest {
+            rest(labels, mix);
         }
         hash
     }
@@ -136,21 +185,19 @@ impl KindCache {
     /// The hot path: no lock, system call or allocation.
     #[inline(always)]
     pub fn find(&self, labels: &[impl Label]) -> Option<&Known> {
-        let hash = self.hash(labels);
+        let outline = Outline::of(labels);
+        let hash = self.hash(&outline, labels);
         // Two keys with one hash take turns, through the slow path.
         let known = self.known.find(hash, |known| known.hash == hash)?;
-        let (mut at, mut difference) = (0, u64::from(known.role ^ self.role & self.role_mask));
-        for label in labels {
-            label.label_value().pieces(
-                #[inline(always)]
-                |[a, b, c]| {
-                    let piece = known.pieces.get(at).unwrap_or(&NO_PIECE);
-                    difference |= (piece[0] ^ a) | (piece[1] ^ b) | (piece[2] ^ c);
-                    at += 1;
-                },
-            );
+        let same = |a: &Ends, b: &Ends| a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+        let (first, others) = known.pieces.split_at_checked(outline.labels)?;
+        let mut others = others.iter();
+        let mut matches =
+            known.role == self.role && first.iter().zip(outline.ends()).all(|(a, b)| same(a, b));
+        if outline.has_rest {
+            rest(labels, |piece| matches &= others.next().is_some_and(|other| same(other, &piece)));
         }
-        (difference == 0 && at == known.pieces.len()).then_some(known)
+        (matches && others.len() == 0).then_some(known)
     }
 
     /// Finds or inserts the series, and brings this thread's entry for it up to date.
@@ -255,7 +302,7 @@ impl KindCache {
     }
 
     fn remember(&mut self, labels: &[impl Label], series: Member, spot: Spot) -> Spot {
-        let hash = self.hash(labels);
+        let hash = self.hash(&Outline::of(labels), labels);
         if self.find(labels).is_some_and(|known| known.series == series) {
             self.known
                 .find_mut(hash, |known| known.hash == hash)
@@ -266,10 +313,9 @@ impl KindCache {
         // The hash may have been another series', and the series may have had other labels: "5" for 5.
         let previous = self.known.find(hash, |known| known.hash == hash).map(|known| known.series);
         previous.into_iter().chain([series]).for_each(|series| self.forget(series.id()));
-        let mut pieces = Vec::new();
-        labels.iter().for_each(|label| label.label_value().pieces(|piece| pieces.push(piece)));
-        let known =
-            Known { pieces: pieces.into(), role: self.role & self.role_mask, hash, series, spot };
+        let mut pieces = Outline::of(labels).ends().to_vec();
+        rest(labels, |piece| pieces.push(piece));
+        let known = Known { pieces: pieces.into(), role: self.role, hash, series, spot };
         self.known.insert_unique(hash, known, |known| known.hash);
         self.held.entry(series.id()).and_modify(|held| held.hash = Some(hash));
         spot

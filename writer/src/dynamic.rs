@@ -7,8 +7,9 @@ use shmstat_layout::merge::rank;
 use shmstat_layout::shortage::Shortage;
 use smallvec::SmallVec;
 
+use crate::buckets::bucket_of;
 use crate::cache::Spot;
-use crate::fields::{Preparation, bucket_of, is_addable, write_observation};
+use crate::fields::{change_gauge, is_addable, write_observation};
 use crate::gauge::GaugeChange;
 use crate::route::{KindRoute, SeriesRoute};
 use crate::{Definition, FieldType, Number};
@@ -146,11 +147,10 @@ impl Layout {
 
     #[inline(always)]
     fn apply(&self, changes: &mut [(usize, Change)], spot: Spot) {
-        let preparation = Preparation { gauges: spot.gauges, refused: 0 };
         for (_, pending) in changes.iter_mut() {
             if let Change::Gauge { field, change, number } = *pending
                 && let Some((ticket, bits)) =
-                    preparation.change_gauge(field as usize, change, number)
+                    change_gauge(spot.gauges, field as usize, change, number)
             {
                 *pending = Change::Publish { ticket, bits };
             }

@@ -4,10 +4,11 @@
 //! closure has returned. So a panic, a nested update or a fork inside it is harmless. When the
 //! closure is inlined, the collectors vanish, and what is left is the stores to the fields it used.
 
-use shmstat_layout::entry::Values;
+use shmstat_layout::entry::{Values, count_plus};
 use shmstat_layout::merge::{add_bits, rank};
 use smallvec::SmallVec;
 
+use crate::buckets::bucket_of;
 use crate::gauge::{GaugeChange, Gauges};
 use crate::{Buckets, Combine, Field, FieldType, Number, Value};
 
@@ -24,30 +25,35 @@ pub(crate) fn is_addable(value: f64) -> bool {
     addable
 }
 
-/// The bucket that `value` falls in.
-#[inline(always)]
-pub(crate) fn bucket_of(bounds: &[f64], value: f64) -> usize {
-    bounds.partition_point(|&bound| bound < value)
-}
-
 /// What a collector needs between the closure and the stores.
 #[doc(hidden)]
 pub struct Preparation<'a> {
     pub(crate) gauges: Option<&'a Gauges>,
     pub(crate) refused: u32,
+    pub(crate) current: Values<'a>,
 }
 
-impl Preparation<'_> {
-    /// Changes the process's value of a gauge, and returns the ticket and value to publish.
-    #[inline]
-    pub(crate) fn change_gauge(
-        &self,
-        field: usize,
-        change: GaugeChange,
-        number: Number,
-    ) -> Option<(u64, u64)> {
-        Some(self.gauges?.0.get(field)?.as_ref()?.apply(change, number))
-    }
+/// A field's part of its kind.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// Among the fields.
+    pub index: usize,
+    /// Among the words of the values.
+    pub at: usize,
+    /// A histogram's.
+    pub bounds: &'static [f64],
+}
+
+/// Changes the process's value of a gauge, and returns the ticket and value to publish.
+#[inline]
+pub(crate) fn change_gauge(
+    gauges: Option<&Gauges>,
+    field: usize,
+    change: GaugeChange,
+    number: Number,
+) -> Option<(u64, u64)> {
+    Some(gauges?.0.get(field)?.as_ref()?.apply(change, number))
 }
 
 /// A type that a field of a derived kind can have.
@@ -66,10 +72,10 @@ pub trait Collector: Default {
     const IS_HISTOGRAM: bool = false;
 
     fn describe(name: &str, bounds: &[f64], combine: Combine) -> Field;
-    /// Does all that must happen once, and all that could fail.
-    fn prepare(&mut self, preparation: &mut Preparation, field: usize, bounds: &[f64]);
+    /// Works out the new words, and does all that could fail.
+    fn prepare(&mut self, preparation: &mut Preparation, position: Position);
     /// Changes one copy.
-    fn write(&self, values: Values, at: usize, bounds: &[f64]);
+    fn write(&self, values: Values, position: Position);
     fn total(value: &Value) -> Option<Self::Total>;
 }
 
@@ -155,6 +161,7 @@ impl Scalar for f64 {
 #[derive(Debug, Default)]
 pub struct Counter<T = u64> {
     added: Option<T>,
+    word: u64,
     refused: u32,
 }
 
@@ -191,7 +198,7 @@ impl Counter<f64> {
 }
 
 macro_rules! counter {
-    ($type:ty, $number:ident, $add:ident, $total:ident) => {
+    ($type:ty, $number:ident, $plus:ident, $total:ident) => {
         impl Collector for Counter<$type> {
             type Total = $type;
             const WORDS: usize = 1;
@@ -201,14 +208,17 @@ macro_rules! counter {
             }
 
             #[inline(always)]
-            fn prepare(&mut self, preparation: &mut Preparation, _: usize, _: &[f64]) {
+            fn prepare(&mut self, preparation: &mut Preparation, Position { at, .. }: Position) {
                 preparation.refused = preparation.refused.saturating_add(self.refused);
+                if let Some(added) = self.added {
+                    self.word = $plus(preparation.current.get(at), added);
+                }
             }
 
             #[inline(always)]
-            fn write(&self, values: Values, at: usize, _: &[f64]) {
-                if let Some(added) = self.added {
-                    values.$add(at, added);
+            fn write(&self, values: Values, Position { at, .. }: Position) {
+                if self.added.is_some() {
+                    values.set(at, self.word);
                 }
             }
 
@@ -219,8 +229,13 @@ macro_rules! counter {
     };
 }
 
-counter!(u64, Integer, add, as_u64);
-counter!(f64, Float, add_float, as_f64);
+counter!(u64, Integer, count_plus, as_u64);
+counter!(f64, Float, float_plus, as_f64);
+
+#[inline(always)]
+fn float_plus(bits: u64, amount: f64) -> u64 {
+    (f64::from_bits(bits) + amount).to_bits()
+}
 
 /// A number that goes up and down: `Gauge` for `i64`, or `Gauge<f64>`.
 ///
@@ -293,14 +308,15 @@ impl<T: Scalar> Collector for Gauge<T> {
     }
 
     #[inline(always)]
-    fn prepare(&mut self, preparation: &mut Preparation, field: usize, _: &[f64]) {
+    fn prepare(&mut self, preparation: &mut Preparation, Position { index, .. }: Position) {
         preparation.refused = preparation.refused.saturating_add(self.refused);
-        self.published =
-            self.change.and_then(|change| preparation.change_gauge(field, change, T::NUMBER));
+        self.published = self
+            .change
+            .and_then(|change| change_gauge(preparation.gauges, index, change, T::NUMBER));
     }
 
     #[inline(always)]
-    fn write(&self, values: Values, at: usize, _: &[f64]) {
+    fn write(&self, values: Values, Position { at, .. }: Position) {
         if let Some((ticket, bits)) = self.published {
             values.set_gauge(at, ticket, bits);
         }
@@ -316,7 +332,10 @@ impl<T: Scalar> Collector for Gauge<T> {
 #[derive(Debug, Default)]
 pub struct Histogram {
     first: Option<f64>,
+    /// The first observation's bucket, and that bucket and the sum with it.
     bucket: usize,
+    count: u64,
+    sum: u64,
     more: Option<SmallVec<[f64; 7]>>,
     refused: u32,
 }
@@ -363,17 +382,21 @@ impl Collector for Histogram {
     }
 
     #[inline(always)]
-    fn prepare(&mut self, preparation: &mut Preparation, _: usize, bounds: &[f64]) {
+    fn prepare(&mut self, preparation: &mut Preparation, Position { at, bounds, .. }: Position) {
         preparation.refused = preparation.refused.saturating_add(self.refused);
         if let Some(first) = self.first {
-            self.bucket = bucket_of(bounds, first);
+            self.bucket = bucket_of(bounds, first).min(bounds.len());
+            let word = |within| preparation.current.get(at + within);
+            self.count = word(self.bucket).wrapping_add(1);
+            self.sum = float_plus(word(bounds.len() + 1), first);
         }
     }
 
     #[inline(always)]
-    fn write(&self, values: Values, at: usize, bounds: &[f64]) {
-        if let Some(first) = self.first {
-            write_observation(values, at, bounds.len(), self.bucket, first);
+    fn write(&self, values: Values, Position { at, bounds, .. }: Position) {
+        if self.first.is_some() {
+            values.set(at + self.bucket, self.count);
+            values.set(at + bounds.len() + 1, self.sum);
         }
         if let Some(more) = &self.more {
             more.iter().for_each(|&value| {
@@ -418,12 +441,12 @@ macro_rules! extreme {
             }
 
             #[inline(always)]
-            fn prepare(&mut self, preparation: &mut Preparation, _: usize, _: &[f64]) {
+            fn prepare(&mut self, preparation: &mut Preparation, _: Position) {
                 preparation.refused = preparation.refused.saturating_add(self.refused);
             }
 
             #[inline(always)]
-            fn write(&self, values: Values, at: usize, _: &[f64]) {
+            fn write(&self, values: Values, Position { at, .. }: Position) {
                 if let Some(rank) = self.rank {
                     values.offer(at, rank);
                 }

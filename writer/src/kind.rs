@@ -7,10 +7,10 @@ use shmstat_layout::entry::{self, Shape, Values};
 use shmstat_layout::shortage::Shortage;
 use shmstat_reader::{KindSnapshot, SeriesSnapshot};
 
-use crate::cache::Spot;
+use crate::cache::{Spot, is_short};
 use crate::fields::Preparation;
 use crate::route::{KindRoute, SeriesRoute};
-use crate::{Definition, LabelValue, Labels, Snapshot, Value};
+use crate::{Definition, Labels, Snapshot, Value};
 
 /// A kind that is declared as a struct. Derive it; the derive lists its attributes.
 pub trait Kind: Sized + 'static {
@@ -98,18 +98,25 @@ impl<K: Kind> Handle<K> {
     pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
         let mut changes = K::empty();
         change(&mut changes);
-        let labels = labels.values();
         let apply = |spot| apply(&mut changes, spot, || &self.route);
-        if !self.route.if_cached(labels.as_ref(), K::SHAPE, apply) {
-            self.update_slowly(labels.as_ref(), text, changes);
+        let done = {
+            let labels = labels.values();
+            is_short(labels.as_ref()) && self.route.if_cached(labels.as_ref(), K::SHAPE, apply)
+        };
+        if !done {
+            std::hint::cold_path();
+            self.update_out_of_line(labels, text, changes);
         }
     }
 
-    #[cold]
+    /// For long labels too, whose loops would cost every call site its registers.
     #[inline(never)]
-    fn update_slowly(&self, labels: &[LabelValue], text: &str, mut changes: K) {
-        self.route
-            .look_up(labels, text, None, &mut |spot| apply(&mut changes, spot, || &self.route));
+    fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
+        let labels = labels.values();
+        let mut apply = |spot| apply(&mut changes, spot, || &self.route);
+        if !self.route.if_cached(labels.as_ref(), K::SHAPE, &mut apply) {
+            self.route.look_up(labels.as_ref(), text, None, &mut apply);
+        }
     }
 
     /// A handle to one series, which saves each update the look-up of its labels. It creates the series.
@@ -151,10 +158,11 @@ impl<K: Kind> Series<K> {
 
 #[inline(always)]
 fn apply<'r, K: Kind>(changes: &mut K, spot: Spot, route: impl Fn() -> &'r KindRoute) {
-    let mut preparation = Preparation { gauges: spot.gauges, refused: 0 };
-    changes.prepare(&mut preparation);
     // SAFETY: `Segment::register` has compared `SHAPE` with the definition.
     let entry = unsafe { spot.entry.words(K::SHAPE) };
+    let current = Values::of(entry, K::SHAPE);
+    let mut preparation = Preparation { gauges: spot.gauges, refused: 0, current };
+    changes.prepare(&mut preparation);
     entry::update(
         entry,
         K::SHAPE,

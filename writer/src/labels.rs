@@ -82,39 +82,50 @@ impl LabelValue<'_> {
         self.with_text(|text| key.push(text));
     }
 
-    /// Gives `take` pieces that together tell this value from every other. Short text is one
-    /// piece, made of two loads that may overlap.
+    /// Its length and both ends, made of two loads that may overlap. With [`Self::middle`] they
+    /// tell this value from every other.
     #[inline(always)]
-    pub(crate) fn pieces(self, mut take: impl FnMut(Piece)) {
+    pub(crate) fn ends(self) -> Ends {
         let bytes = match self {
             Self::Text(text) => text.as_bytes(),
-            Self::Unsigned(number) => return take([u64::MAX, number, 0]),
-            Self::Signed(number) => return take([u64::MAX, number as u64, u64::from(number < 0)]),
+            Self::Unsigned(number) => return [u64::MAX, number, 0],
+            Self::Signed(number) => return [u64::MAX, number as u64, u64::from(number < 0)],
         };
         let len = bytes.len() as u64;
-        let pair = |bytes: &[u8; 16]| {
-            let pair = u128::from_le_bytes(*bytes);
-            [len, pair as u64, (pair >> 64) as u64]
-        };
         if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-            if let Some(last) = bytes.last_chunk().filter(|_| bytes.len() > 16) {
-                bytes[..bytes.len() - 1].as_chunks().0.iter().for_each(|chunk| take(pair(chunk)));
-                take(pair(last));
-            } else {
-                take([len, u64::from_le_bytes(first), u64::from_le_bytes(last)]);
-            }
+            [len, u64::from_le_bytes(first), u64::from_le_bytes(last)]
         } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
-            take([len, u32::from_le_bytes(first).into(), u32::from_le_bytes(last).into()]);
+            [len, u32::from_le_bytes(first).into(), u32::from_le_bytes(last).into()]
         } else if let (Some(&first), Some(&last)) = (bytes.first(), bytes.last()) {
-            take([len, u64::from(first) << 8 | u64::from(bytes[bytes.len() / 2]), last.into()]);
+            [len, u64::from(first) << 8 | u64::from(bytes[bytes.len() / 2]), last.into()]
         } else {
-            take([0; 3]);
+            [0; 3]
+        }
+    }
+
+    /// Whether its ends leave anything out.
+    #[inline(always)]
+    pub(crate) fn has_middle(self) -> bool {
+        matches!(self, Self::Text(text) if text.len() > 16)
+    }
+
+    /// Gives `take` what lies between its ends, in the same form.
+    #[inline(always)]
+    pub(crate) fn middle(self, mut take: impl FnMut(Ends)) {
+        let Self::Text(text) = self else { return };
+        let Some(middle) = text.as_bytes().get(8..text.len().saturating_sub(1)) else { return };
+        let (pairs, rest) = middle.as_chunks::<16>();
+        // Up to seven bytes more are in the last end already.
+        let last = text.as_bytes().last_chunk().filter(|_| rest.len() > 7);
+        for &pair in pairs.iter().chain(last) {
+            let pair = u128::from_le_bytes(pair);
+            take([0, pair as u64, (pair >> 64) as u64]);
         }
     }
 }
 
 /// A length or tag, and sixteen bytes of content.
-pub(crate) type Piece = [u64; 3];
+pub(crate) type Ends = [u64; 3];
 
 /// A label value that a series' handle keeps.
 #[derive(Clone, Debug)]
@@ -156,14 +167,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_change_to_any_byte_or_to_the_length_changes_the_pieces() {
+    fn a_change_to_any_byte_or_to_the_length_changes_the_ends_or_the_middle() {
         let mut seen = HashSet::new();
         for len in 0..70 {
             for changed in 0..=len {
                 let text: String =
                     (0..len).map(|at| if at == changed { 'b' } else { 'a' }).collect();
-                let mut pieces = Vec::new();
-                LabelValue::Text(&text).pieces(|piece| pieces.push(piece));
+                let value = LabelValue::Text(&text);
+                let mut pieces = vec![value.ends()];
+                value.middle(|piece| pieces.push(piece));
+                assert_eq!(value.has_middle(), pieces.len() > 1);
                 assert!(seen.insert(pieces), "{text}");
             }
         }

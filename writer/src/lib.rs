@@ -40,7 +40,7 @@
 //! |---|---|
 //! | `segment`, `options`, `restore`, `admin` | Opening and creating; resets and removals |
 //! | `checkpoint` | Carrying totals across a reboot, behind the feature `files` |
-//! | `kind`, `fields`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
+//! | `kind`, `fields`, `buckets`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
 //! | `state`, `task`, `desk` | Roles, states, activities, waits and progress |
 //! | `route`, `lines`, `cache`, `gauge` | From a handle to this thread's entry |
 //! | `process`, `attachment`, `thread`, `seat` | What each process and thread holds, across `fork` |
@@ -48,6 +48,7 @@
 
 mod admin;
 mod attachment;
+mod buckets;
 mod cache;
 #[cfg(feature = "files")]
 mod checkpoint;
@@ -97,7 +98,7 @@ pub const DEFAULT_BUCKETS: [f64; 14] =
 pub mod __derive {
     pub use shmstat_layout::entry::{Shape, Values};
 
-    pub use crate::fields::{Collector, Preparation};
+    pub use crate::fields::{Collector, Position, Preparation};
     pub use crate::kind::Returns;
 }
 

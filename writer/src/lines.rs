@@ -79,14 +79,14 @@ impl<T: Copy, const N: usize> Table<T, N> {
 /// [`Lines::clear`] first.
 #[repr(C)]
 pub(crate) struct Lines {
+    /// By the handle of a series. First, which saves the hottest path an addition.
+    pub series: Table<Spot, 4096>,
     /// Names this thread in this process; 0 in a child until the thread has noticed the fork.
     pub token: Cell<u64>,
     /// By segment.
     pub slots: Table<(Slot<'static>, &'static RefCell<Desk>), 8>,
     /// By the handle of a kind.
     pub kinds: Table<&'static RefCell<KindCache>, 1024>,
-    /// By the handle of a series.
-    pub series: Table<Spot, 4096>,
 }
 
 impl Lines {

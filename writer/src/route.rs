@@ -10,7 +10,7 @@ use shmstat_layout::shortage::Shortage;
 use shmstat_layout::validate::validate;
 
 use crate::attachment::Opened;
-use crate::cache::{Found, Spot};
+use crate::cache::{Found, Known, Spot};
 use crate::labels::{Label, OwnedValue};
 use crate::lines::LineId;
 use crate::seat::Seated;
@@ -61,11 +61,12 @@ impl KindRoute {
             #[inline(always)]
             |lines| {
                 if let Some(cache) = lines.kinds.get(self.id)
-                    && let Ok(cache) = cache.try_borrow()
-                    && let Some(known) = cache.find(labels)
-                    && known.spot.watch.is_current(shape)
+                    // SAFETY: the reference is dropped before anything can borrow the cache again.
+                    && let Ok(cache) = unsafe { cache.try_borrow_unguarded() }
+                    && let Some(&Known { spot, .. }) = cache.find(labels)
+                    && spot.watch.is_current(shape)
                 {
-                    apply(known.spot);
+                    apply(spot);
                     return true;
                 }
                 false

@@ -56,7 +56,7 @@ impl Seat {
             slot.unpark(tenant(self.role));
             *desk.get_mut() = Desk::new(slot);
         }
-        self.caches().for_each(|mut cache| cache.role = self.role);
+        self.caches().for_each(|mut cache| cache.set_role(self.role));
     }
 
     pub fn has_guards(&self) -> bool {
@@ -138,7 +138,7 @@ impl Seated<'_> {
 
     pub fn set_role(&mut self, role: NameId) {
         self.seat.role = role;
-        self.seat.caches().for_each(|mut cache| cache.role = role);
+        self.seat.caches().for_each(|mut cache| cache.set_role(role));
         // Held series of kinds with a role label are other series now.
         self.lines.inspect(|lines| lines.clear());
         if let Ok((slot, _)) = self.desk() {
