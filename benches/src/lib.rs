@@ -3,6 +3,9 @@
 //! The contenders take turns in short batches, and each is judged by its median batch. So a slow
 //! spell of the machine hits them alike, and a ratio means more than any one time.
 
+pub mod work;
+
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 const BATCH: Duration = Duration::from_micros(200);
@@ -17,7 +20,14 @@ pub struct Contender<'a> {
 impl<'a> Contender<'a> {
     /// `call` is given the number of the call within its batch.
     pub fn new(name: &'a str, mut call: impl FnMut(usize) + 'a) -> Self {
-        Self { name, batch: Box::new(move |calls| (0..calls as usize).for_each(&mut call)) }
+        let batch = move |calls| {
+            for number in 0..calls as usize {
+                call(number);
+                // Any memory may have changed, so that no work is shared between calls.
+                black_box(());
+            }
+        };
+        Self { name, batch: Box::new(batch) }
     }
 
     fn time(&mut self, calls: u64) -> Duration {
@@ -57,30 +67,55 @@ pub fn race<'a, const N: usize>(mut contenders: [Contender<'a>; N]) -> [Timing<'
     }
     std::array::from_fn(|at| Timing {
         name: contenders[at].name,
-        nanoseconds: times[at].select_nth_unstable(ROUNDS / 2).1.as_nanos() as f64
-            / sizes[at] as f64,
+        nanoseconds: median(times[at].iter().map(|time| time.as_nanos() as f64)) / sizes[at] as f64,
         calls: calls[at] + sizes[at] * ROUNDS as u64,
     })
 }
 
 /// Prints the head of a Markdown table for [`print_row`].
 pub fn print_head() {
-    println!("| Work | shmstat | Beside | Ratio to the fastest of those |\n|---|---|---|---|");
+    println!("| Work | shmstat | Beside | Ratio | Target |\n|---|---|---|---|---|");
 }
 
 /// Prints our time, the others', and the ratio to the fastest of them.
 pub fn print_row(work: &str, ours: Timing, others: &[Timing]) {
+    print_timings(work, ours, others, None);
+}
+
+/// The same, for a ratio that should be `target` at most.
+pub fn print_row_with_target(work: &str, ours: Timing, others: &[Timing], target: f64) {
+    print_timings(work, ours, others, Some(target));
+}
+
+fn print_timings(work: &str, ours: Timing, others: &[Timing], target: Option<f64>) {
     let fastest = others.iter().map(|other| other.nanoseconds).fold(f64::INFINITY, f64::min);
     let others: Vec<_> = others
         .iter()
         .map(|other| format!("{} {}", other.name, duration(other.nanoseconds)))
         .collect();
-    println!(
-        "| {work} | {} | {} | {:.3} |",
-        duration(ours.nanoseconds),
-        others.join(", "),
-        ours.nanoseconds / fastest
-    );
+    let ratio = ours.nanoseconds / fastest;
+    print_cells(work, &duration(ours.nanoseconds), &others.join(", "), ratio, target);
+}
+
+/// A row for any measure.
+pub fn print_cells(work: &str, ours: &str, beside: &str, ratio: f64, target: Option<f64>) {
+    let target = target.map_or_else(String::new, |target| match ratio <= target {
+        true => format!("{target:.3}"),
+        false => format!("{target:.3}, **missed**"),
+    });
+    println!("| {work} | {ours} | {beside} | {ratio:.3} | {target} |");
+}
+
+/// The middle one of `values`.
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len() / 2;
+    *values.select_nth_unstable_by(middle, f64::total_cmp).1
+}
+
+/// A size.
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{:.2} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
 /// A time, to about three digits.

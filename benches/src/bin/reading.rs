@@ -1,11 +1,15 @@
-//! What a snapshot costs, and what the segment takes.
+//! How the time and memory of reading grow with processes, series, kinds and exits.
 
-use shmstat::{Counter, Definition, Field, Kind, Labels, Segment};
-use shmstat_benches::{Contender, duration, race};
-use shmstat_test_support::{Child, linger};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 
-const PROCESSES: u64 = 64;
-const SERIES: u64 = 1000;
+use shmstat::reader::prometheus::{Format, Page};
+use shmstat::{Counter, Definition, Field, Kind, Labels, Reader, Segment};
+use shmstat_benches::work::snapshot;
+use shmstat_benches::{
+    Contender, duration, mebibytes, print_cells, print_head, print_row, print_row_with_target, race,
+};
+use shmstat_test_support::{Child, in_child, linger};
 
 #[derive(Labels)]
 struct Request {
@@ -19,66 +23,164 @@ struct Http {
     requests: Counter,
 }
 
-/// A segment in which each of the processes, all alive, has counted once in each series.
-fn populated() -> (Segment, Vec<Child>) {
-    let segment = Segment::unnamed().unwrap();
-    let http = segment.register::<Http>().unwrap();
-    let count = || {
-        (0..SERIES)
-            .for_each(|route| http.update(Request { route, status: 200 }, |m| m.requests.inc()))
-    };
-    let workers = (0..PROCESSES).map(|_| linger(count)).collect();
-    (segment, workers)
+/// A segment in which each of some processes, all alive, has counted once in each series.
+struct Server {
+    segment: Segment,
+    _workers: Vec<Child>,
 }
 
-fn add_full_kinds(segment: &Segment, kinds: usize) {
-    for kind in 0..kinds {
-        let definition =
-            Definition::new(format!("other{kind}")).label("id").field(Field::counter("count"));
-        let other = segment.register_definition(definition.series_limit(SERIES as u32)).unwrap();
-        (0..SERIES).for_each(|id| other.update(&[&id.to_string()], |update| update.add(0, 1)));
+impl Server {
+    fn new(processes: u64, series: u64) -> Self {
+        Self::after_exits(processes, series, 0)
+    }
+
+    /// Each process that exits has counted in ten of the series.
+    fn after_exits(processes: u64, series: u64, exits: u64) -> Self {
+        let segment = Segment::unnamed().unwrap();
+        let http = segment.register::<Http>().unwrap();
+        let count = |routes: std::ops::Range<u64>| {
+            for route in routes {
+                http.update(Request { route: route % series, status: 200 }, |m| m.requests.inc());
+            }
+        };
+        let _workers = (0..processes).map(|_| linger(|| count(0..series))).collect();
+        (0..exits).for_each(|exit| in_child(|| count(10 * exit..10 * exit + 10)));
+        let snapshot = snapshot(&segment);
+        let total: u64 = Http::all_totals(&snapshot).map(|(_, totals)| totals.requests).sum();
+        assert_eq!(total, processes * series + 10 * exits);
+        Self { segment, _workers }
     }
 }
 
+fn size(segment: &Segment) -> u64 {
+    snapshot(segment).segment.size
+}
+
+fn scrape(reader: &Reader) {
+    std::hint::black_box(Page::of(&reader.snapshot().unwrap()).encode(Format::Text));
+}
+
 fn main() {
-    let (alone, _workers) = populated();
-    let reader = alone.reader();
-    let whole = race([
-        Contender::new("Snapshot of 64 processes × 1,000 counter series", |_| {
-            drop(reader.snapshot().unwrap())
-        }),
-        Contender::new("One series of it", |_| {
-            assert!(reader.series("http", &["7", "200"]).unwrap().is_some())
-        }),
-    ]);
+    print_head();
+    // First, while this process is small and forks fast.
+    let [few, many] = [100, 100_000].map(|exits| Server::after_exits(16, 1000, exits));
+    compare("after 100,000 exits", &many, "after 100", &few, 1.2);
+    drop((few, many));
+    let small = Server::new(16, 1000);
+    compare("160 processes × 1,000 series", &Server::new(160, 1000), "16 processes", &small, 12.0);
+    compare("16 processes × 10,000 series", &Server::new(16, 10_000), "1,000 series", &small, 12.0);
+    drop(small);
 
-    let (crowded, _more_workers) = populated();
-    // In a child, so that its cache of 200,000 series does not litter this process's heap.
-    let _filler = linger(|| add_full_kinds(&crowded, 200));
-    let crowded_reader = crowded.reader();
-    let read_http = |reader: &shmstat::Reader| {
-        assert_eq!(reader.kind("http").unwrap().unwrap().series.len() as u64, SERIES)
-    };
-    let one_kind = race([
-        Contender::new("That kind alone", |_| read_http(&reader)),
-        Contender::new("That kind beside 200 full ones", |_| read_http(&crowded_reader)),
-    ]);
-    let snapshot = reader.snapshot().unwrap();
-    assert_eq!(
-        Http::all_totals(&snapshot).map(|(_, totals)| totals.requests).sum::<u64>(),
-        PROCESSES * SERIES
-    );
+    let server = Server::new(64, 1000);
+    beside_full_kinds(&server);
+    print_size("Segment, empty", &Segment::unnamed().unwrap(), 1);
+    print_size("Segment, 64 processes × 1,000 counter series", &server.segment, 6);
+    fixed_kinds();
 
-    println!("| Work | Time |\n|---|---|");
-    whole
-        .iter()
-        .chain(&one_kind)
-        .for_each(|timing| println!("| {} | {} |", timing.name, duration(timing.nanoseconds)));
-    let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-    let empty = Segment::unnamed().unwrap().reader().snapshot().unwrap().segment.size;
+    let reader = server.segment.reader();
+    let [whole, page, one] = race([
+        Contender::new("", |_| drop(reader.snapshot().unwrap())),
+        Contender::new("", |_| scrape(&reader)),
+        Contender::new("", |_| assert!(reader.series("http", &["7", "200"]).unwrap().is_some())),
+    ])
+    .map(|timing| duration(timing.nanoseconds));
     println!(
-        "\nThat segment takes {:.2} MiB; an empty one {:.2} MiB.",
-        mebibytes(snapshot.segment.size),
-        mebibytes(empty)
+        "\nOf 64 processes × 1,000 counter series, a snapshot takes {whole}, a scrape {page}, and one series {one}."
     );
+}
+
+fn compare(work: &str, large: &Server, beside: &str, small: &Server, target: f64) {
+    let segments = [&large.segment, &small.segment];
+    let readers = segments.map(Segment::reader);
+    let [ours, other] = race([
+        Contender::new("", |_| scrape(&readers[0])),
+        Contender::new(beside, |_| scrape(&readers[1])),
+    ]);
+    print_row_with_target(&format!("Scrape, {work}"), ours, &[other], target);
+    let heaps = segments.map(|segment| peak_heap(|| scrape(&segment.reader())));
+    for (measure, [ours, other]) in [("Segment", segments.map(size)), ("Reader's heap", heaps)] {
+        let (work, beside) =
+            (format!("{measure}, {work}"), format!("{beside} {}", mebibytes(other)));
+        print_cells(&work, &mebibytes(ours), &beside, ours as f64 / other as f64, Some(target));
+    }
+}
+
+fn print_size(work: &str, segment: &Segment, most_mebibytes: u64) {
+    let (size, most) = (size(segment), most_mebibytes << 20);
+    let beside = format!("the most allowed {}", mebibytes(most));
+    print_cells(work, &mebibytes(size), &beside, size as f64 / most as f64, Some(1.0));
+}
+
+fn fixed_kinds() {
+    let segment = Segment::unnamed().unwrap();
+    let register = |kind| {
+        let definition = Definition::new(format!("kind{kind}")).field(Field::counter("count"));
+        segment.register_definition(definition).unwrap().series(&[])
+    };
+    let kinds: Vec<_> = (0..200).map(register).collect();
+    let count = || kinds.iter().for_each(|kind| kind.add(0, 1));
+    let _workers: Vec<_> = (0..64).map(|_| linger(count)).collect();
+    let totals = snapshot(&segment).kinds.into_iter().map(|kind| kind.series[0].total[0].as_u64());
+    assert_eq!(totals.collect::<Vec<_>>(), [Some(64); 200]);
+    print_size("Segment, 64 processes × 200 fixed kinds", &segment, 6);
+}
+
+fn beside_full_kinds(alone: &Server) {
+    let crowded = Server::new(64, 1000);
+    // In a child, so that its cache of 200,000 series does not litter this process's heap.
+    let _filler = linger(|| {
+        for kind in 0..200 {
+            let other = Definition::new(format!("other{kind}")).label("id").series_limit(1000);
+            let other = crowded.segment.register_definition(other.field(Field::counter("count")));
+            let other = other.unwrap();
+            (0..1000).for_each(|id| other.update(&[&id.to_string()], |update| update.add(0, 1)));
+        }
+    });
+    let readers = [&crowded, alone].map(|server| server.segment.reader());
+    let read =
+        |at: usize| assert_eq!(readers[at].kind("http").unwrap().unwrap().series.len(), 1000);
+    let [ours, other] =
+        race([Contender::new("", |_| read(0)), Contender::new("alone", |_| read(1))]);
+    print_row("Read one kind beside 200 full ones", ours, &[other]);
+}
+
+thread_local! {
+    /// The bytes in use, and their peak.
+    static HEAP: Cell<(i64, i64)> = const { Cell::new((0, 0)) };
+}
+
+fn peak_heap(work: impl FnOnce()) -> u64 {
+    HEAP.set((0, 0));
+    work();
+    HEAP.get().1 as u64
+}
+
+struct Metered;
+
+#[global_allocator]
+static ALLOCATOR: Metered = Metered;
+
+fn meter(change: i64) {
+    HEAP.with(|heap| heap.update(|(used, peak)| (used + change, peak.max(used + change))));
+}
+
+// SAFETY: each call is passed to the system's allocator as it is.
+unsafe impl GlobalAlloc for Metered {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        meter(layout.size() as i64);
+        // SAFETY: see above.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        meter(-(layout.size() as i64));
+        // SAFETY: see above.
+        unsafe { System.dealloc(memory, layout) }
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        meter(size as i64 - layout.size() as i64);
+        // SAFETY: see above.
+        unsafe { System.realloc(memory, layout, size) }
+    }
 }

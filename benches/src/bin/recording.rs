@@ -1,23 +1,202 @@
-//! What recording costs, beside `prometheus` and `prometheus-client`.
+//! What recording costs, beside `prometheus`, `prometheus-client` and `metrics`.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prometheus_client::metrics as client;
-use shmstat::{Counter, DEFAULT_BUCKETS, Handle, Histogram, Kind, Labels, Segment, Snapshot};
-use shmstat_benches::{Contender, Timing, print_head, print_row, race};
+use shmstat::{Counter, DEFAULT_BUCKETS, Handle, Kind, Labels, Segment};
+use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, latencies, snapshot};
+use shmstat_benches::{Contender, Timing, print_head, print_row, print_row_with_target, race};
 
-#[derive(Kind)]
-struct Lone {
-    count: Counter,
+fn main() {
+    let facade = PrometheusBuilder::new().set_buckets(&DEFAULT_BUCKETS).unwrap();
+    let facade = facade.install_recorder().unwrap();
+    print_head();
+    increments(&facade);
+    increments_beside_a_rival(&facade);
+    observations(&facade);
+    requests(&facade);
+    look_ups(&facade, "Look up two string labels among 200 series, and `inc`", "/api/items/");
+    look_ups(
+        &facade,
+        "The same, with a label of 40 bytes",
+        "/api/v2/organisations/projects/builds/",
+    );
+    floods();
 }
 
-#[derive(Kind)]
-struct Several {
-    requests: Counter,
-    bytes: Counter,
-    latency: Histogram,
+/// The sum of the samples called `name` on a Prometheus page.
+fn sum_of(page: &str, name: &str) -> u64 {
+    let samples = page.lines().filter(|line| line.split([' ', '{']).next() == Some(name));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
+/// A counter of each peer.
+struct Counters {
+    name: &'static str,
+    prometheus: prometheus::IntCounter,
+    client: client::counter::Counter,
+    facade: metrics::Counter,
+}
+
+impl Counters {
+    fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            prometheus: prometheus::IntCounter::new(name, name).unwrap(),
+            client: Default::default(),
+            facade: metrics::counter!(name),
+        }
+    }
+
+    fn totals(&self, facade: &PrometheusHandle) -> [u64; 3] {
+        [self.prometheus.get(), self.client.get(), sum_of(&facade.render(), self.name)]
+    }
+}
+
+/// A histogram of each peer.
+struct Histograms {
+    name: &'static str,
+    prometheus: prometheus::Histogram,
+    client: client::histogram::Histogram,
+    facade: metrics::Histogram,
+}
+
+impl Histograms {
+    fn new(name: &'static str) -> Self {
+        let options = prometheus::HistogramOpts::new(name, name).buckets(DEFAULT_BUCKETS.into());
+        Self {
+            name,
+            prometheus: prometheus::Histogram::with_opts(options).unwrap(),
+            client: client::histogram::Histogram::new(DEFAULT_BUCKETS),
+            facade: metrics::histogram!(name),
+        }
+    }
+
+    fn counts(&self, facade: &PrometheusHandle) -> [u64; 3] {
+        let (mut registry, mut page) =
+            (prometheus_client::registry::Registry::default(), String::new());
+        registry.register(self.name, "", self.client.clone());
+        prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
+        let count = |page: &str| sum_of(page, &format!("{}_count", self.name));
+        [self.prometheus.get_sample_count(), count(&page), count(&facade.render())]
+    }
+}
+
+fn increments(facade: &PrometheusHandle) {
+    let segment = Segment::unnamed().unwrap();
+    let lone = segment.register::<Lone>().unwrap().series(());
+    let several = segment.register::<Several>().unwrap().series(());
+    let (theirs, plain) = (Counters::new("alone"), AtomicU64::new(0));
+    let [in_lone, in_several, floor, peers @ ..] = race([
+        Contender::new("", |_| lone.update(|m| m.count.inc())),
+        Contender::new("", |_| several.update(|m| m.requests.inc())),
+        Contender::new("", |_| plain.store(plain.load(Relaxed) + 1, Relaxed)),
+        Contender::new("prometheus", |_| theirs.prometheus.inc()),
+        Contender::new("prometheus-client", |_| _ = theirs.client.inc()),
+        Contender::new("metrics", |_| theirs.facade.increment(1)),
+    ]);
+    assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, in_lone.calls);
+    assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().requests, in_several.calls);
+    assert_eq!(theirs.totals(facade), peers.map(|peer| peer.calls));
+    assert_eq!(plain.load(Relaxed), floor.calls);
+    print_row("The floor: a plain load and store, without shmstat", floor, &peers);
+    print_row_with_target("`inc`, held handle, kind of one counter", in_lone, &peers, 1.0 / 5.0);
+    let work = "`inc`, held handle, kind of several fields";
+    print_row_with_target(work, in_several, &peers, 2.0 / 5.0);
+}
+
+/// The same series, while a second thread increments it as fast as it can.
+fn increments_beside_a_rival(facade: &PrometheusHandle) {
+    let segment = Segment::unnamed().unwrap();
+    let ours = segment.register::<Lone>().unwrap().series(());
+    let theirs = Counters::new("rivalled");
+    let (timing, total) = beside_a_rival("", || ours.update(|m| m.count.inc()));
+    let peers = [
+        beside_a_rival("prometheus", || theirs.prometheus.inc()),
+        beside_a_rival("prometheus-client", || _ = theirs.client.inc()),
+        beside_a_rival("metrics", || theirs.facade.increment(1)),
+    ];
+    assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, total);
+    assert_eq!(theirs.totals(facade), peers.map(|(_, total)| total));
+    let work = "`inc`, held handle, two writers on one series";
+    print_row_with_target(work, timing, &peers.map(|(timing, _)| timing), 1.0 / 12.0);
+}
+
+/// The timing, and the calls of both threads.
+fn beside_a_rival(name: &str, call: impl Fn() + Sync + Copy) -> (Timing<'_>, u64) {
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let rival = scope.spawn(|| {
+            (0..)
+                .take_while(|_: &u64| !done.load(Relaxed))
+                .map(|_| call())
+                .fold(0, |calls, ()| calls + 1)
+        });
+        let [timing] = race([Contender::new("", move |_| call())]);
+        done.store(true, Relaxed);
+        let Timing { nanoseconds, calls, .. } = timing;
+        (Timing { name, nanoseconds, calls }, calls + rival.join().unwrap())
+    })
+}
+
+/// A contender that is given a latency at each call.
+fn observing<'a>(name: &'a str, observe: impl Fn(f64) + 'a) -> Contender<'a> {
+    let mut next = latencies();
+    Contender::new(
+        name,
+        #[inline(always)]
+        move |_| observe(next()),
+    )
+}
+
+fn observations(facade: &PrometheusHandle) {
+    let segment = Segment::unnamed().unwrap();
+    let ours = segment.register::<Several>().unwrap().series(());
+    let theirs = Histograms::new("observed");
+    let [timing, peers @ ..] = race([
+        observing("", |value| ours.update(|m| m.latency.observe(value))),
+        observing("prometheus", |value| theirs.prometheus.observe(value)),
+        observing("prometheus-client", |value| theirs.client.observe(value)),
+        observing("metrics", |value| theirs.facade.record(value)),
+    ]);
+    assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().latency.count(), timing.calls);
+    assert_eq!(theirs.counts(facade), peers.map(|peer| peer.calls));
+    print_row_with_target("`observe`, held handle, 14 bounds", timing, &peers, 1.0 / 3.0);
+}
+
+fn requests(facade: &PrometheusHandle) {
+    let segment = Segment::unnamed().unwrap();
+    let ours = segment.register::<Several>().unwrap().series(());
+    let (requests, bytes) = (Counters::new("requests"), Counters::new("bytes"));
+    let latency = Histograms::new("latency");
+    let [timing, peers @ ..] = race([
+        observing("", |value| ours.update(|m| m.answered(value))),
+        observing("prometheus", |value| {
+            requests.prometheus.inc();
+            bytes.prometheus.inc_by(RESPONSE_BYTES);
+            latency.prometheus.observe(value);
+        }),
+        observing("prometheus-client", |value| {
+            requests.client.inc();
+            bytes.client.inc_by(RESPONSE_BYTES);
+            latency.client.observe(value);
+        }),
+        observing("metrics", |value| {
+            requests.facade.increment(1);
+            bytes.facade.increment(RESPONSE_BYTES);
+            latency.facade.record(value);
+        }),
+    ]);
+    let totals = Several::totals(&snapshot(&segment), ()).unwrap();
+    let counts = [totals.requests, totals.bytes / RESPONSE_BYTES, totals.latency.count()];
+    assert_eq!(counts, [timing.calls; 3]);
+    let sized = bytes.totals(facade).map(|total| total / RESPONSE_BYTES);
+    let counts = [requests.totals(facade), sized, latency.counts(facade)];
+    assert_eq!(counts, [peers.map(|peer| peer.calls); 3]);
+    let work = "One `update` of two counters and a histogram";
+    print_row_with_target(work, timing, &peers, 1.0 / 3.0);
 }
 
 #[derive(Labels)]
@@ -32,170 +211,46 @@ struct Labelled {
     count: Counter,
 }
 
-fn main() {
-    print_head();
-    increments();
-    increments_beside_a_rival();
-    observations();
-    look_ups();
-    floods();
+/// A contender that is given each of `labels` in turn.
+fn cycling<'a>(
+    name: &'a str,
+    labels: &'a [[&'static str; 2]],
+    count: impl Fn(&[&'static str; 2]) + 'a,
+) -> Contender<'a> {
+    let mut labels = labels.iter().cycle();
+    Contender::new(name, move |_| labels.next().into_iter().for_each(&count))
 }
 
-fn snapshot(segment: &Segment) -> Snapshot {
-    segment.reader().snapshot().unwrap()
-}
-
-fn increments() {
-    let segment = Segment::unnamed().unwrap();
-    let lone = segment.register::<Lone>().unwrap().series(());
-    let several = segment.register::<Several>().unwrap().series(());
-    let first = prometheus::IntCounter::new("count", "count").unwrap();
-    let second = client::counter::Counter::<u64>::default();
-    let plain = AtomicU64::new(0);
-    let [in_lone, in_several, floor, peers @ ..] = race([
-        Contender::new("", |_| black_box(&lone).update(|m| m.count.inc())),
-        Contender::new("", |_| black_box(&several).update(|m| m.requests.inc())),
-        Contender::new("", |_| {
-            let plain = black_box(&plain);
-            plain.store(plain.load(Relaxed) + 1, Relaxed);
-        }),
-        Contender::new("prometheus", |_| black_box(&first).inc()),
-        Contender::new("prometheus-client", |_| _ = black_box(&second).inc()),
-    ]);
-    assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, in_lone.calls);
-    assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().requests, in_several.calls);
-    assert_eq!([first.get(), second.get()], peers.map(|peer| peer.calls));
-    assert_eq!(plain.load(Relaxed), floor.calls);
-    print_row("The floor: a plain load and store", floor, &peers);
-    print_row("`inc`, held handle, kind of one counter", in_lone, &peers);
-    print_row("`inc`, held handle, kind of several fields", in_several, &peers);
-}
-
-/// The same series, while a second thread increments it as fast as it can.
-fn increments_beside_a_rival() {
-    let segment = Segment::unnamed().unwrap();
-    let ours = segment.register::<Lone>().unwrap().series(());
-    let first = prometheus::IntCounter::new("count", "count").unwrap();
-    let second = client::counter::Counter::<u64>::default();
-    let (timing, total) = beside_a_rival("", || black_box(&ours).update(|m| m.count.inc()));
-    assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, total);
-    let peers = [
-        beside_a_rival("prometheus", || black_box(&first).inc()),
-        beside_a_rival("prometheus-client", || _ = black_box(&second).inc()),
-    ];
-    assert_eq!([first.get(), second.get()], peers.map(|(_, total)| total));
-    print_row(
-        "`inc`, held handle, two writers on one series",
-        timing,
-        &peers.map(|(timing, _)| timing),
-    );
-}
-
-/// The timing, and the calls of both threads.
-fn beside_a_rival(name: &str, call: impl Fn() + Sync) -> (Timing<'_>, u64) {
-    let done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        let rival = scope.spawn(|| {
-            (0..)
-                .take_while(|_: &u64| !done.load(Relaxed))
-                .map(|_| call())
-                .fold(0, |calls, ()| calls + 1)
-        });
-        let [timing] = race([Contender::new("", |_| call())]);
-        done.store(true, Relaxed);
-        let Timing { nanoseconds, calls, .. } = timing;
-        (Timing { name, nanoseconds, calls }, calls + rival.join().unwrap())
-    })
-}
-
-/// Values spread evenly over the buckets, in an order that no branch predictor learns.
-fn latencies() -> Vec<f64> {
-    let states = std::iter::successors(Some(1u64), |state| {
-        Some(state.wrapping_mul(6364136223846793005).wrapping_add(1))
-    });
-    let within = |state: u64| {
-        DEFAULT_BUCKETS.get((state >> 33) as usize % 15).map_or(20.0, |bound| bound * 0.9)
-    };
-    states.map(within).take(LATENCIES).collect()
-}
-
-const LATENCIES: usize = 1 << 16;
-
-fn observations() {
-    let segment = Segment::unnamed().unwrap();
-    let ours = segment.register::<Several>().unwrap().series(());
-    let options =
-        prometheus::HistogramOpts::new("latency", "latency").buckets(DEFAULT_BUCKETS.into());
-    let first = prometheus::Histogram::with_opts(options).unwrap();
-    let second = client::histogram::Histogram::new(DEFAULT_BUCKETS);
-    let latencies: &[f64; LATENCIES] = &latencies().try_into().unwrap();
-    // Each carries on where its last batch stopped.
-    let stream = || {
-        let mut at = 0;
-        move || {
-            at = (at + 1) % LATENCIES;
-            latencies[at]
-        }
-    };
-    let [mut a, mut b, mut c] = [stream(), stream(), stream()];
-    let [timing, peers @ ..] = race([
-        Contender::new("", |_| black_box(&ours).update(|m| m.latency.observe(a()))),
-        Contender::new("prometheus", |_| black_box(&first).observe(b())),
-        Contender::new("prometheus-client", |_| black_box(&second).observe(c())),
-    ]);
-    assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().latency.count(), timing.calls);
-    assert_eq!(first.get_sample_count(), peers[0].calls);
-    assert!(encoded(second.clone()).contains(&format!("latency_count {}\n", peers[1].calls)));
-    print_row("`observe`, held handle, 14 bounds", timing, &peers);
-}
-
-fn encoded(histogram: client::histogram::Histogram) -> String {
-    let (mut registry, mut text) =
-        (prometheus_client::registry::Registry::default(), String::new());
-    registry.register("latency", "latency", histogram);
-    prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
-    text
-}
-
-fn look_ups() {
+/// Each route starts with `prefix`.
+fn look_ups(facade: &PrometheusHandle, work: &str, prefix: &str) {
+    let counted_before = sum_of(&facade.render(), "labelled");
     let segment = Segment::unnamed().unwrap();
     let ours = segment.register::<Labelled>().unwrap();
-    let first = prometheus::IntCounterVec::new(
-        prometheus::Opts::new("count", "count"),
-        &["route", "status"],
-    )
-    .unwrap();
+    let options = prometheus::Opts::new("count", "count");
+    let first = prometheus::IntCounterVec::new(options, &["route", "status"]).unwrap();
     let second = client::family::Family::<[&str; 2], client::counter::Counter>::default();
-    let routes = (0..50).map(|route| &*format!("/api/items/{route}").leak());
+    let routes = (0..50).map(|route| &*format!("{prefix}{route}").leak());
     let labels: Vec<[&str; 2]> = routes
         .flat_map(|route| ["200", "302", "404", "500"].map(|status| [route, status]))
         .collect();
-    let labels: &[[&str; 2]; 200] = &labels.try_into().unwrap();
     let [timing, peers @ ..] = race([
-        Contender::new("", |n| {
-            let [route, status] = labels[n % 200];
-            black_box(&ours).update(Request { route, status }, |m| m.count.inc());
+        cycling("", &labels, |&[route, status]| {
+            ours.update(Request { route, status }, |m| m.count.inc())
         }),
-        Contender::new("prometheus", |n| {
-            black_box(&first).with_label_values(&labels[n % 200]).inc()
-        }),
-        Contender::new("prometheus-client", |n| {
-            _ = black_box(&second).get_or_create(&labels[n % 200]).inc()
+        cycling("prometheus", &labels, |labels| first.with_label_values(labels).inc()),
+        cycling("prometheus-client", &labels, |labels| _ = second.get_or_create(labels).inc()),
+        cycling("metrics", &labels, |&[route, status]| {
+            metrics::counter!("labelled", "route" => route, "status" => status).increment(1)
         }),
     ]);
-    assert_eq!(
-        Labelled::all_totals(&snapshot(&segment)).map(|(_, totals)| totals.count).sum::<u64>(),
-        timing.calls
-    );
-    assert_eq!(
-        labels.iter().map(|labels| first.with_label_values(labels).get()).sum::<u64>(),
-        peers[0].calls
-    );
-    assert_eq!(
-        labels.iter().map(|labels| second.get_or_create(labels).get()).sum::<u64>(),
-        peers[1].calls
-    );
-    print_row("Look up two string labels among 200 series, and `inc`", timing, &peers);
+    let totals = [
+        Labelled::all_totals(&snapshot(&segment)).map(|(_, totals)| totals.count).sum(),
+        labels.iter().map(|labels| first.with_label_values(labels).get()).sum(),
+        labels.iter().map(|labels| second.get_or_create(labels).get()).sum(),
+        sum_of(&facade.render(), "labelled") - counted_before,
+    ];
+    assert_eq!(totals, [timing.calls, peers[0].calls, peers[1].calls, peers[2].calls]);
+    print_row_with_target(work, timing, &peers, 2.0 / 5.0);
 }
 
 #[derive(Labels)]
@@ -215,7 +270,7 @@ fn floods() {
     let segment = Segment::unnamed().unwrap();
     let flooded = segment.register::<Users>().unwrap();
     let calm = Segment::unnamed().unwrap().register::<Users>().unwrap();
-    let count = |users: &Handle<Users>, id| black_box(users).update(User { id }, |m| m.count.inc());
+    let count = |users: &Handle<Users>, id| users.update(User { id }, |m| m.count.inc());
     (0..LIMIT).for_each(|id| count(&calm, id));
     (0..LIMIT + 1_000_000).for_each(|id| count(&flooded, id));
     let mut unseen = LIMIT + 1_000_000..;
