@@ -28,6 +28,10 @@ const MEMBERS: usize = HIGHEST + 2;
 const LAST_VACATED: usize = HIGHEST + 3;
 pub(crate) const HEADER_WORDS: usize = HIGHEST + 4;
 
+/// Added to the vacancies while a removal is under way. If it is cut short, they are then too many,
+/// which costs one search, and not too few, which would cost a full set that place.
+const REMOVING: u64 = 1 << 32;
+
 /// The most members that a set can have.
 pub const MAX_MEMBERS: u32 = 16_000_000;
 
@@ -284,7 +288,13 @@ impl<'a> Set<'a> {
     }
 
     fn try_remove(&self, writer: Writer<'a>, seen: &Seen<'a>, key: &[u8]) -> Result<bool> {
-        if !seen.try_remove(writer) {
+        let vacancies = self.hint(writer, VACANCIES);
+        vacancies.add(REMOVING, Relaxed);
+        let removed = seen.try_remove(writer);
+        let vacated = removed && seen.member.id() != 0;
+        // ORDERING(vacancy): an inserter that is told of the vacancy finds it.
+        vacancies.add(u64::from(vacated).wrapping_sub(REMOVING), Release);
+        if !removed {
             return Ok(false);
         }
         let record = heap::block_starting_at(self.view, seen.generation.record());
@@ -294,8 +304,6 @@ impl<'a> Set<'a> {
                 self.hint(writer, MEMBERS).decrement();
             }
             self.hint(writer, LAST_VACATED).set(seen.member.id() as u64);
-            // ORDERING(vacancy): an inserter that is told of the vacancy finds it.
-            self.hint(writer, VACANCIES).add(1, Release);
             self.index().forget(writer, self.view.geometry().hash(key), seen.member)?;
         }
         Ok(true)
