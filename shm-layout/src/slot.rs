@@ -181,10 +181,16 @@ impl<'a> Slot<'a> {
                 two_copy::replace(record, width, |copy| copy[presence].set(0));
             }
         }
-        store_all(
-            &self.fixed[THREAD_ID..],
-            [tenant.thread_id.into(), tenant.taken_at, 0, tenant.role.into()],
-        );
+        store_all(&self.fixed[THREAD_ID..], [tenant.thread_id.into(), tenant.taken_at]);
+        self.set_role(tenant.role);
+        // Last, since this is what shows the slot again.
+        self.fixed[PARKED].set(0);
+    }
+
+    /// Makes the slot nobody's. If its process claims it again, it would else show the old tenant
+    /// until the new tenure begins.
+    pub fn end_tenure(self) {
+        self.fixed[PROCESS].set(0);
     }
 
     /// Says that the slot's thread has ended. What it did last stays, for the process's departure.

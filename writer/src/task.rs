@@ -44,6 +44,7 @@ impl Claimed {
 impl Drop for Claimed {
     fn drop(&mut self) {
         if self.is_ours() {
+            lock(&self.desk).slot.end_tenure();
             slot_table::release(self.attachment.writer(), self.index);
             // SAFETY: it is not used again. A child leaks it, since it must not drop its parent's lock.
             unsafe { ManuallyDrop::drop(&mut self.attachment) };
