@@ -49,6 +49,7 @@ pub enum Standing<'a> {
 }
 
 /// While it has its blocks, the kind's region and the definition stay in the segment.
+#[cfg_attr(loom, derive(Clone))]
 pub struct Account {
     pub(crate) kind: Kind,
     pub(crate) version: Version,

@@ -39,7 +39,7 @@ pub(crate) const BLOCK_HEADER_WORDS: usize = 6;
 const BASELINE_HEADER_WORDS: usize = 3;
 
 /// How many words a reader may spend on retries in one kind before it stops insisting.
-const PATIENCE: usize = 4_000_000;
+const PATIENCE: usize = if cfg!(loom) { 0 } else { 4_000_000 };
 
 /// A block of entries, as its owner or a folder has it.
 #[derive(Clone, Copy)]

@@ -30,7 +30,7 @@ pub const MAX_ACTIVITY_BYTES: u32 = 16_384;
 pub const MAX_SIZE: u64 = 16 << 30;
 
 /// The length of the header in words.
-pub const WORDS: usize = if cfg!(loom) { 160 } else { 512 };
+pub const WORDS: usize = 512;
 
 // Written once, before the file has a name.
 const MAGIC: usize = 0;

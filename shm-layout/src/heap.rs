@@ -20,10 +20,10 @@ use crate::word::{Word, Words, clear, fence};
 /// Block sizes in words: whole cache lines, so that no two writers share one.
 pub(crate) const CLASSES: &[usize] = match cfg!(loom) {
     false => &[16, 32, 64, 120, 240, 480, 960, 1920, 3840, 7680],
-    true => &[16, 32, 64, 128],
+    true => &[16, 32, 64, 128, 256],
 };
 pub(crate) const MAX_BLOCK_WORDS: usize = CLASSES[CLASSES.len() - 1];
-pub(crate) const CHUNK_HEADER_WORDS: usize = if cfg!(loom) { 8 } else { 512 };
+pub(crate) const CHUNK_HEADER_WORDS: usize = if cfg!(loom) { 16 } else { 512 };
 pub(crate) const CHUNK_WORDS: usize = CHUNK_HEADER_WORDS + MAX_BLOCK_WORDS;
 
 const CLASS_MASK: u64 = 0xff;

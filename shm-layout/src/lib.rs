@@ -49,6 +49,8 @@ pub mod restore;
 mod schema;
 pub mod set;
 pub mod shortage;
+#[cfg(loom)]
+pub mod simulated;
 pub mod slot;
 pub mod slot_table;
 mod sum;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 #[cfg(loom)]
-pub(crate) use loom::sync::atomic::{AtomicU64, fence};
+pub(crate) use crate::simulated::{AtomicU64, fence};
 
 /// Eight bytes of a segment.
 #[derive(Debug, Default)]
