@@ -5,7 +5,7 @@
 //! whatever writers did meanwhile. Only the holder of the fold lock collects.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Release, SeqCst};
 
 use crate::access::{Budget, View, Writer};
 use crate::fault::{Fault, Result};
@@ -127,9 +127,9 @@ pub(crate) fn collect(writer: Writer) -> Result<bool> {
     marks.add_pinned(&shared)?;
     shared.retain(|block| !marks.has(block));
     if !shared.is_empty() {
-        writer.word(header::SWEEPS).add(1, Relaxed);
-        // ORDERING(sweep): a check that meets a freed block sees that there was a sweep.
-        fence(Release);
+        // ORDERING(sweep): a check that starts after this finds no link to what we free. One that
+        // started before, and meets a freed block, sees this through `block-free`.
+        writer.word(header::SWEEPS).add(1, Release);
         shared.iter().for_each(|block| block.free(writer));
     }
     heap::tidy_chunks(writer)?;

@@ -206,6 +206,8 @@ fn claim_in(writer: Writer, chunk: usize, class: usize, state: u64) -> Result<Op
         if owner.get() == 0 && owner.cas(0, state, Acquire) {
             // The chunk may have changed class since we chose it. While we hold a word, it cannot.
             if class_of(*writer, chunk) == Some(class) {
+                // ORDERING(chunk-released): pairs with `release_chunk`.
+                fence(Acquire);
                 return Ok(Some(block_at(*writer, chunk, class, owners, index, state)));
             }
             owner.cas(state, 0, Relaxed);
@@ -286,7 +288,8 @@ fn release_chunk(writer: Writer, chunk: usize, owners: &[Word]) {
     let held = Use::Held.owned_by(writer.id);
     let taken = owners.iter().take_while(|owner| owner.cas(0, held, Relaxed)).count();
     if taken == owners.len() {
-        writer.writable(chunk_table(*writer))[chunk].set(0);
+        // ORDERING(chunk-released): `block-free` for smaller blocks, whose owner words are others.
+        writer.writable(chunk_table(*writer))[chunk].release(0);
     }
     // ORDERING(block-free): whoever claims one of these words sees that the class has gone.
     owners[..taken].iter().for_each(|owner| owner.release(0));

@@ -69,7 +69,7 @@ impl<'a> Index<'a> {
         for level in 0..=self.deepest() {
             let Some(cells) = cursor.row(view, bucket(hash, level))? else { continue };
             for word in cells.part(0, BUCKET_CELLS).records(1) {
-                // ORDERING(cell-ready): pairs with `insert`.
+                // ORDERING(cell-ready, cell-emptied): pairs with `insert` and `forget`.
                 let cell = Cell(word.acquire(0));
                 if cell.0 >> MEMBER_BITS == tag(hash)
                     && let Some(answer) = visit(cell, word)?
@@ -118,7 +118,8 @@ impl<'a> Index<'a> {
     pub fn forget(self, writer: Writer<'a>, hash: u64, member: Member) -> Result<()> {
         let emptied = self.search(*writer, hash, |cell, word| {
             if cell.is_for(member) {
-                writer.writable(word)[0].cas(cell.0, 0, Relaxed);
+                // ORDERING(cell-emptied): whoever misses the member here finds it gone from its row.
+                writer.writable(word)[0].cas(cell.0, 0, Release);
             }
             Ok(None::<()>)
         });

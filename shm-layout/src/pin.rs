@@ -1,7 +1,7 @@
 //! Keeps a kind's region in place for a process that works in it without a block of its own, so
 //! that resets and removals need no memory. A pin is two words: an attach id, and a region.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use crate::access::{AttachId, View, Writer};
 use crate::fault::{Fault, Result};
@@ -20,9 +20,9 @@ impl<'a> Pin<'a> {
     /// Pins `kind`, unless it has been removed.
     pub fn new(writer: Writer<'a>, kind: Kind) -> Result<Option<Self>> {
         let take = || {
-            pins(*writer)
-                .map(|pin| writer.writable(pin))
-                .find(|pin| pin[0].get() == 0 && pin[0].cas(0, writer.id.get(), Relaxed))
+            let mut pins = pins(*writer).map(|pin| writer.writable(pin));
+            // ORDERING(unpinned): our region replaces the last holder's, and not the reverse.
+            pins.find(|pin| pin[0].get() == 0 && pin[0].cas(0, writer.id.get(), Acquire))
         };
         let pin = take().or_else(|| {
             drop_dead(writer);

@@ -125,7 +125,8 @@ impl<'a> Set<'a> {
     /// Whether an insertion could succeed, as far as a few loads can tell.
     pub fn has_room(&self, limit: usize) -> bool {
         let highest = self.highest();
-        let below_limit = (self.header.get(MEMBERS) as usize) < limit;
+        // ORDERING(member-counted): pairs with `settle`.
+        let below_limit = (self.header.acquire(MEMBERS) as usize) < limit;
         below_limit || highest < limit || highest == limit && self.header.get(VACANCIES) > 0
     }
 
@@ -261,7 +262,8 @@ impl<'a> Set<'a> {
                 && best.member == candidate
                 && writer.writable(best.row)[GENERATION].cas(old, new, Release)
             {
-                self.hint(writer, MEMBERS).add(1, Relaxed);
+                // ORDERING(member-counted): whoever finds the set full finds who filled it.
+                self.hint(writer, MEMBERS).add(1, Release);
                 return Ok(Some(self.current(candidate)?));
             }
             candidate = best.member;

@@ -153,7 +153,8 @@ impl<'a> Slot<'a> {
     /// Makes the slot `process`'s, whatever its last owner left in it.
     pub(crate) fn begin_tenure(self, process: AttachId, identity: Identity, tenant: Tenant) {
         let changing = self.fixed[TENURE].get().wrapping_add(1) | 1;
-        self.fixed[TENURE].set(changing);
+        // ORDERING(tenure-ended): a census that misses the last owner here finds its departure.
+        self.fixed[TENURE].release(changing);
         // ORDERING(tenure-changing): `read` cannot see a word below and miss the step above.
         fence(Release);
         let Identity { pid, pid_namespace, attached_wall, attached } = identity;
@@ -361,7 +362,7 @@ pub struct Progress {
 
 /// Runs `take` on a body that is `process`'s throughout; `None` if it is changing hands.
 pub(crate) fn read<T>(body: Words, process: AttachId, take: impl FnOnce(Words) -> T) -> Option<T> {
-    // ORDERING(tenure-ready): pairs with `begin_tenure`.
+    // ORDERING(tenure-ready, tenure-ended): pairs with `begin_tenure`.
     let tenure = body.acquire(TENURE);
     let taken = (tenure & 1 == 0 && body.get(PROCESS) == process.get()).then(|| take(body));
     // ORDERING(tenure-changing): pairs with `begin_tenure`.
@@ -453,9 +454,14 @@ fn read_activity(
             text: copy.part(2, text_words.min(width - 2)).text(length as u32 as usize),
             truncated: length >> 32 != 0,
             since,
-            ended: fixed.get(ENDED_ACTIVITY) == sequence,
+            ended: has_ended(fixed, sequence),
         })
     })
+}
+
+/// The end of a later activity may be seen before its start, and means that this one is over too.
+fn has_ended(body: Words, sequence: u64) -> bool {
+    body.get(ENDED_ACTIVITY) >= sequence
 }
 
 /// Outermost first. The outer four are one word, and so are of one instant.

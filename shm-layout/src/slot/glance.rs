@@ -4,8 +4,8 @@
 use std::array;
 
 use super::{
-    ACTIVITY, Activity, ENDED_ACTIVITY, FRAMES_PER_WORD, PARKED, PROGRESS, PROGRESS_WIDTH, ROLE,
-    STATE, STATE_WIDTH, WAIT_WORDS, WAITS, activity_width, read_activity, read_record,
+    ACTIVITY, Activity, FRAMES_PER_WORD, PARKED, PROGRESS, PROGRESS_WIDTH, ROLE, STATE,
+    STATE_WIDTH, WAIT_WORDS, WAITS, activity_width, has_ended, read_activity, read_record,
 };
 use crate::fault::TRIES;
 use crate::names::NameId;
@@ -65,8 +65,7 @@ pub(crate) fn glance(body: Words, activity_bytes: usize) -> Option<Glance> {
 fn shows_work(body: Words, activity_bytes: usize) -> bool {
     let (record, width) = (activity_record(body, activity_bytes), activity_width(activity_bytes));
     let has_activity = two_copy::read(record, TRIES, |sequence| {
-        two_copy::stable(record, width, sequence).get(1) != 0
-            && body.get(ENDED_ACTIVITY) != sequence
+        two_copy::stable(record, width, sequence).get(1) != 0 && !has_ended(body, sequence)
     });
     has_activity != Some(false) || read_record(body, PROGRESS, PROGRESS_WIDTH, |_| ()) != Some(None)
 }
