@@ -4,8 +4,8 @@
 //! block that was shared before the walk began, and that the walk did not reach, is garbage,
 //! whatever writers did meanwhile. Only the holder of the fold lock collects.
 
-use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use crate::access::{Budget, View, Writer};
 use crate::fault::{Fault, Result};
@@ -47,30 +47,28 @@ impl<'a> Marks<'a> {
         Ok(marks)
     }
 
-    /// Also walks each removed kind among `shared` in which a process still has a block or a pin.
+    /// Also walks each removed kind in which a process still has a block or a pin, if any of
+    /// `shared` is unmarked. Its region need not be among them: its creator may still own it.
     pub fn add_pinned(&mut self, shared: &[Block]) -> Result<()> {
-        let view = self.view;
-        let removed = shared.iter().filter(|block| block.is_for(Use::Kind) && !self.has(block));
-        let mut removed: HashMap<usize, bool> =
-            removed.map(|block| (block.address, false)).collect();
-        if removed.is_empty() {
+        if shared.iter().all(|block| self.has(block)) {
             return Ok(());
         }
+        let view = self.view;
         // ORDERING(kind-pinned): either a process that pins sees the removal, or we see its pin.
         fence(SeqCst);
-        let mut pin = |region| {
-            removed.entry(region).and_modify(|pinned| *pinned = true);
-        };
-        pin::pinned_regions(view).for_each(&mut pin);
+        let mut pinned: BTreeSet<usize> = pin::pinned_regions(view).collect();
         heap::for_each_block(view, |block| {
             if block.is_for(Use::Entries) {
-                directory::pinned_region(view, &block).into_iter().for_each(&mut pin);
+                pinned.extend(directory::pinned_region(view, &block));
             }
         })?;
-        removed
-            .into_iter()
-            .filter(|&(_, pinned)| pinned)
-            .try_for_each(|(region, _)| Region::walk(view, region, self))
+        // A pin that is about to be given up may name anything.
+        pinned.retain(|&region| {
+            heap::block_starting_at(view, region).is_some_and(|block| block.is_for(Use::Kind))
+        });
+        // ORDERING(region-ready): pairs with `Claim::turn_into_region`.
+        fence(Acquire);
+        pinned.into_iter().try_for_each(|region| Region::walk(view, region, self))
     }
 
     pub fn has(&self, block: &Block) -> bool {

@@ -110,6 +110,13 @@ impl<'a> Claim<'a> {
         self.linked = true;
     }
 
+    /// Makes the block a kind's region, now that it is zeroed. Stale pins can lead to a region.
+    pub fn turn_into_region(&mut self) {
+        self.block.state = Use::Kind.owned_by(self.writer.id);
+        // ORDERING(region-ready): a collector that takes the block for a region finds it zeroed.
+        self.writer.writable(self.block.owner)[0].release(self.block.state);
+    }
+
     /// Keeps the block for this process, as a block of entries.
     pub fn keep_for_entries(self) -> Block<'a> {
         let state = Use::Entries.owned_by(self.writer.id);

@@ -71,7 +71,8 @@ impl Kind {
         if let Some(kind) = Self::find(*writer, name)? {
             return Ok(kind);
         }
-        let region = heap::claim(writer, REGION_WORDS, Use::Kind)?;
+        let mut region = heap::claim(writer, REGION_WORDS, Use::Held)?;
+        region.turn_into_region();
         let draft =
             Draft { key: name.as_bytes(), text: "", payload: region.address() as u64, created_at };
         let kind = Self::of(&catalog(*writer).insert(writer, draft, MAX_KINDS)?);
