@@ -81,6 +81,12 @@ impl<'a> Set<'a> {
         Ok(seen.filter(|seen| seen.member == member && seen.is_live()))
     }
 
+    /// Whether a member that was `seen` live has not been removed since.
+    #[inline]
+    pub fn still_has(&self, seen: &Seen) -> Result<bool> {
+        Ok(seen.row.get(GENERATION) == seen.generation.0 || self.current(seen.member)?.is_some())
+    }
+
     /// Calls `visit` with each id up to the highest, and its row.
     pub fn for_each_row(
         &self,

@@ -154,6 +154,7 @@ struct Found<'a> {
     labels: Vec<String>,
     text: Option<String>,
     shares: Vec<ProcessShare>,
+    removed: bool,
 }
 
 /// What is needed for each entry, kept apart so that it stays in the cache.
@@ -240,7 +241,8 @@ fn gather<'a>(
             let ours = id == 0 || key::label_set(&key) == Some(version.label_set);
             if ours && seen.is_live() && only.is_none_or(|only| only.member == seen.member) {
                 let labels = if id == 0 { Vec::new() } else { key::labels(&key, definition)? };
-                reading.found.push(Found { seen, mark, labels, text, shares: Vec::new() });
+                let (shares, removed) = (Vec::new(), false);
+                reading.found.push(Found { seen, mark, labels, text, shares, removed });
                 return Ok(());
             }
         }
@@ -250,6 +252,10 @@ fn gather<'a>(
     match only {
         Some(seen) => add_row(&mut copies.budget, seen.member.id(), seen.row)?,
         None => series.for_each_row(&mut copies.budget, add_row)?,
+    }
+    // One that was removed and inserted again meanwhile may have been met in two rows.
+    for found in &mut reading.found {
+        found.removed = !series.still_has(&found.seen)?;
     }
     Ok(reading)
 }
@@ -376,11 +382,11 @@ impl Reading<'_> {
         let mut total = vec![0; columns.width];
         let parts = live.chunks_exact(columns.width).zip(exited.chunks_exact(columns.width));
         let mut series = Vec::with_capacity(found.len());
-        for (Found { seen, labels, text, shares, .. }, (live, exited)) in
+        for (Found { seen, labels, text, shares, removed, .. }, (live, exited)) in
             found.into_iter().zip(parts)
         {
             let target = targets[seen.member.id() - first_id];
-            if seen.member.id() == 0 && !target.used {
+            if removed || seen.member.id() == 0 && !target.used {
                 continue;
             }
             total.copy_from_slice(exited);
