@@ -2,10 +2,9 @@
 
 use std::io::Write;
 
-use shmstat_reader::SnapshotOptions;
 use shmstat_reader::prometheus::{Format, Page};
 
-use crate::source;
+use crate::source::{self, Source};
 
 /// Print the kinds, and shmstat's own metrics, as Prometheus text
 #[derive(clap::Args)]
@@ -20,7 +19,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
         let format = if self.openmetrics { Format::OpenMetrics } else { Format::Text };
-        let page = Page::of(&source::read(&self.source, &SnapshotOptions::new())?);
+        let page = match Source::open(&self.source)? {
+            Source::Segment(reader) => Page::read(&reader)?,
+            Source::File(snapshot) => Page::of(&snapshot),
+        };
         Ok(out.write_all(page.encode(format).as_bytes())?)
     }
 }

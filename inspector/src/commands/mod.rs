@@ -15,6 +15,7 @@ mod reset;
 mod restore;
 mod rm;
 mod save;
+mod serve;
 mod stats;
 
 use std::io::Write;
@@ -28,6 +29,7 @@ pub enum Command {
     Info(info::Args),
     Diff(diff::Args),
     Metrics(metrics::Args),
+    Serve(serve::Args),
     Check(check::Args),
     Save(save::Args),
     Restore(restore::Args),
@@ -51,6 +53,7 @@ impl Command {
             Self::Info(args) => args.run(out),
             Self::Diff(args) => args.run(out),
             Self::Metrics(args) => args.run(out),
+            Self::Serve(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),
             Self::Restore(args) => args.run(out),

@@ -5,5 +5,7 @@ mod errors;
 mod files;
 mod inspect;
 mod metrics;
+mod scraping;
+mod serve;
 mod support;
 mod upkeep;

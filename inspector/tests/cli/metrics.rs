@@ -57,7 +57,7 @@ http_slowest_seconds{route="/cart",status="200"} 2.0
     assert!(page.starts_with(expected) && !page.contains("# EOF"), "{page}");
 
     let open = run(&["metrics", &place.segment, "--openmetrics"]);
-    assert_eq!(samples(&open, ""), samples(&page, ""));
+    assert_eq!(samples(&open, "http"), samples(&page, "http"));
     assert!(open.contains("# TYPE http_requests counter\n") && open.ends_with("\n# EOF\n"));
     assert!(open.contains("histogram\n# UNIT http_latency_seconds seconds\n"), "{open}");
 

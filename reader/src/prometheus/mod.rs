@@ -6,8 +6,7 @@
 //!
 //! # let accept_header = "";
 //! let format = Format::negotiate(accept_header);
-//! let snapshot = Reader::open("shop")?.snapshot()?;
-//! let body = Page::of(&snapshot).encode(format);
+//! let body = Page::read(&Reader::open("shop")?)?.encode(format);
 //! println!("Content-Type: {}\n\n{body}", format.content_type());
 //! # Ok::<(), shmstat_reader::Error>(())
 //! ```
@@ -25,7 +24,7 @@ use std::collections::HashMap;
 use family::{Family, Labels};
 pub use format::Format;
 
-use crate::{Snapshot, Value};
+use crate::{Error, Reader, Snapshot, Usage, Value};
 
 /// The metrics of one or more snapshots, ready to encode. Whatever they hold, the page is valid.
 ///
@@ -44,7 +43,13 @@ impl Page {
         Self::default()
     }
 
-    /// The page that `shmstat metrics` prints: the snapshot's kinds, and shmstat's own metrics.
+    /// The page that `shmstat metrics` prints: every kind, shmstat's own metrics, and usage.
+    pub fn read(reader: &Reader) -> Result<Self, Error> {
+        let snapshot = reader.snapshot()?;
+        Ok(Self::of(&snapshot).usage(&snapshot, &reader.usage()?))
+    }
+
+    /// All that a snapshot alone can tell: its kinds, and shmstat's own metrics.
     pub fn of(snapshot: &Snapshot) -> Self {
         Self::new().kinds(snapshot).own_metrics(snapshot)
     }
@@ -63,6 +68,28 @@ impl Page {
     /// Adds the metrics whose names start with `shmstat_`: processes, exits, space and shortages.
     pub fn own_metrics(mut self, snapshot: &Snapshot) -> Self {
         self.families.extend(own::families(snapshot, &self.segment));
+        self
+    }
+
+    /// Adds CPU time and memory by role, from [`Reader::usage`]. A role is left out if some of its
+    /// processes are where this one cannot see them.
+    pub fn usage(mut self, snapshot: &Snapshot, usage: &HashMap<u64, Usage>) -> Self {
+        self.families.extend(own::usage(snapshot, usage, &self.segment));
+        self
+    }
+
+    /// Adds one of shmstat's own that only `shmstat serve` can know.
+    #[doc(hidden)]
+    pub fn exporter_metric<'a>(
+        mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Vec<(&'a str, &'a str)>, f64)>,
+    ) -> Self {
+        let mut family = Family::own(name, help, &self.segment);
+        let sample = |(labels, value)| (self.segment.with(labels), Value::Float(value)).into();
+        family.samples.extend(series.into_iter().map(sample));
+        self.families.push(family);
         self
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use shmstat_layout::validate::RESERVED_PREFIX;
 
 use super::family::{Family, Labels, MetricType};
-use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, Value};
+use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, Usage, Value};
 
 impl Family {
     /// One of shmstat's own, without samples. A `name` that ends in `_total` makes a counter.
@@ -28,7 +28,7 @@ impl Family {
     }
 
     /// Adds series. Those with the same label values are summed.
-    pub(super) fn with<'a, const N: usize>(
+    fn with<'a, const N: usize>(
         mut self,
         names: [&str; N],
         series: impl IntoIterator<Item = ([&'a str; N], Value)>,
@@ -77,8 +77,37 @@ fn current_state(snapshot: &Snapshot, own: Own) -> [Family; 4] {
     ]
 }
 
+pub fn usage(snapshot: &Snapshot, usage: &HashMap<u64, Usage>, segment: &Labels) -> [Family; 2] {
+    // One process that is missing has just exited. All those of a pid namespace cannot be seen.
+    let mut found = HashMap::<(&str, u64), Vec<&Usage>>::new();
+    for (id, (role, slot)) in processes(snapshot) {
+        found.entry((role, slot.process.pid_namespace)).or_default().extend(usage.get(&id));
+    }
+    let mut roles = BTreeMap::<&str, Option<Usage>>::new();
+    for ((role, _), processes) in found {
+        let total = roles.entry(role).or_insert(Some(Usage::default()));
+        total.take_if(|_| processes.is_empty());
+        if let Some(total) = total {
+            total.cpu_time += processes.iter().map(|used| used.cpu_time).sum::<Duration>();
+            total.resident_bytes += processes.iter().map(|used| used.resident_bytes).sum::<u64>();
+        }
+    }
+    let by_role = |name, help, value: fn(Usage) -> Value| {
+        let series = roles.iter().filter_map(|(&role, &total)| Some(([role], value(total?))));
+        Family::own(name, help, segment).with(["role"], series)
+    };
+    [
+        by_role("live_cpu_seconds", "CPU time that the live processes have used.", |total| {
+            seconds(total.cpu_time)
+        }),
+        by_role("resident_memory_bytes", "Resident memory of the live processes.", |total| {
+            Value::Unsigned(total.resident_bytes)
+        }),
+    ]
+}
+
 /// By attach id, each process's first role, and its first busy slot or else its first.
-pub fn processes(snapshot: &Snapshot) -> HashMap<u64, (&str, &SlotSnapshot)> {
+fn processes(snapshot: &Snapshot) -> HashMap<u64, (&str, &SlotSnapshot)> {
     let mut processes = HashMap::new();
     for slot in &snapshot.slots {
         let (role, shown) = processes.entry(slot.process.attach_id).or_insert(("", slot));

@@ -1,0 +1,67 @@
+//! `shmstat serve`
+//!
+//! `connections` accepts clients and keeps them within limits, and `routes` answers them with a page
+//! of every `target`. Threads of each target add up `cpu` time and `waits` between scrapes; the
+//! waits reach the request threads through `published`.
+
+mod connections;
+mod cpu;
+mod published;
+mod routes;
+mod target;
+mod waits;
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::source;
+use crate::stop::Stop;
+use routes::Routes;
+use target::Target;
+
+/// Export segments to Prometheus over HTTP, from outside the server
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "NAME", required = true, help = source::SEGMENT_HELP)]
+    segments: Vec<String>,
+    /// The address to serve on; port 0 is any that is free
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9786")]
+    listen: String,
+    /// Also sample what every slot waits for, 100 times a second
+    #[arg(long)]
+    sample: bool,
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        let stop = Stop::on_signals()?;
+        let mut targets = Vec::new();
+        for (at, name) in self.segments.iter().enumerate() {
+            ensure!(!self.segments[..at].contains(name), "segment {name:?} is given twice");
+            targets.push(Target::new(name, self.sample)?);
+        }
+        let targets: Arc<[Target]> = targets.into();
+        let listener = TcpListener::bind(&self.listen).with_context(|| {
+            format!("cannot listen on {:?} (choose another address with --listen)", self.listen)
+        })?;
+        let address = listener.local_addr()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = runtime.block_on(async { connections::listen(listener) })?;
+        writeln!(out, "Serving http://{address}/metrics")?;
+        out.flush()?;
+
+        thread::scope(|scope| {
+            for target in targets.iter() {
+                scope.spawn(|| target.watch_cpu(&stop));
+                scope.spawn(|| target.watch_waits(&stop));
+            }
+            let routes = Routes::new(Arc::clone(&targets));
+            runtime.block_on(connections::serve(listener, routes.into(), &stop));
+        });
+        Ok(())
+    }
+}
