@@ -12,7 +12,7 @@ use crate::fault::{Fault, Result};
 use crate::heap::{self, Block, Use};
 use crate::kind::{self, Kind, Region};
 use crate::word::fence;
-use crate::{directory, header, member, names, pin, slot_table};
+use crate::{directory, header, history, member, names, pin, slot_table};
 
 /// Is told of each block that a walk reaches.
 pub(crate) trait Visit {
@@ -34,6 +34,7 @@ impl<'a> Marks<'a> {
     pub fn from_header(view: View<'a>) -> Result<Self> {
         let mut marks = Self { view, bits: Vec::new(), repeats: 0 };
         slot_table::walk(view, &mut marks)?;
+        history::walk(view, &mut marks)?;
         names::set(view).walk(&mut marks)?;
         let catalog = kind::catalog(view);
         catalog.walk(&mut marks)?;

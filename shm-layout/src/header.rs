@@ -56,6 +56,8 @@ pub(crate) const SHORTAGES: usize = 64;
 pub(crate) const EXITS: usize = 80;
 pub(crate) const CATALOG: usize = 96;
 pub(crate) const NAMES: usize = 112;
+pub(crate) const SAMPLER_LEASE: usize = 128;
+pub(crate) const HISTORY: usize = 129;
 
 /// Why the first words of a file are not the header of a segment that this code can use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

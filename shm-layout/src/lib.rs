@@ -12,6 +12,7 @@
 //! | Describing a kind | [`definition`], [`validate`], `schema`, [`kind`], [`key`] |
 //! | Recording | [`account`], `directory`, [`entry`], `evict` |
 //! | Reading | [`totals`], [`merge`], `sum`, [`value`], [`check`] |
+//! | Sampling | [`lease`], [`history`] |
 //! | Upkeep | [`fold`], `fold_log`, `exited`, `collect`, `pin`, [`admin`], [`restore`] |
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
@@ -36,11 +37,13 @@ pub mod fold;
 mod fold_log;
 pub mod header;
 mod heap;
+pub mod history;
 mod index;
 pub mod key;
 #[cfg(kill_points)]
 pub mod kill_points;
 pub mod kind;
+pub mod lease;
 pub mod member;
 pub mod merge;
 pub mod names;

@@ -40,6 +40,7 @@
 //! |---|---|
 //! | `segment`, `options`, `restore`, `admin` | Opening and creating; resets and removals |
 //! | `checkpoint` | Carrying totals across a reboot, behind the feature `files` |
+//! | `sampling` | The always-on sampler, behind the feature of that name |
 //! | `kind`, `fields`, `buckets`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
 //! | `state`, `task`, `desk` | Roles, states, activities, waits and progress |
 //! | `route`, `lines`, `cache`, `gauge` | From a handle to this thread's entry |
@@ -64,6 +65,8 @@ mod options;
 mod process;
 mod restore;
 mod route;
+#[cfg(feature = "sampling")]
+mod sampling;
 mod seat;
 mod segment;
 mod state;
@@ -79,6 +82,8 @@ pub use fields::{Counter, Gauge, Histogram, Maximum, Minimum};
 pub use kind::{Handle, Kind, Series};
 pub use labels::{Label, LabelValue, Labels};
 pub use options::SegmentOptions;
+#[cfg(feature = "sampling")]
+pub use sampling::{Sampling, SamplingOptions};
 pub use segment::Segment;
 #[cfg(feature = "derive")]
 pub use shmstat_derive::{Kind, Labels};

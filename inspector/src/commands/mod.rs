@@ -5,15 +5,18 @@
 mod check;
 mod demo;
 mod diff;
+mod history;
 mod info;
 mod limit;
 mod ls;
 mod metrics;
+mod profile;
 mod ps;
 mod remove;
 mod reset;
 mod restore;
 mod rm;
+mod sample;
 mod save;
 mod serve;
 mod stats;
@@ -30,6 +33,9 @@ pub enum Command {
     Diff(diff::Args),
     Metrics(metrics::Args),
     Serve(serve::Args),
+    Profile(profile::Args),
+    Sample(sample::Args),
+    History(history::Args),
     Check(check::Args),
     Save(save::Args),
     Restore(restore::Args),
@@ -54,6 +60,9 @@ impl Command {
             Self::Diff(args) => args.run(out),
             Self::Metrics(args) => args.run(out),
             Self::Serve(args) => args.run(out),
+            Self::Profile(args) => args.run(out),
+            Self::Sample(args) => args.run(out),
+            Self::History(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),
             Self::Restore(args) => args.run(out),

@@ -111,7 +111,7 @@ fn may_pass(error: &anyhow::Error, has_saved: bool) -> bool {
     }
 }
 
-fn is_segment(file: &Path) -> bool {
+pub fn is_segment(file: &Path) -> bool {
     match file.canonicalize().map(Reader::open) {
         Ok(Err(Error::Open { cause, .. })) => source::is_of_a_segment(&cause),
         opened => opened.is_ok(),

@@ -5,6 +5,7 @@ mod errors;
 mod files;
 mod inspect;
 mod metrics;
+mod profile;
 mod scraping;
 mod serve;
 mod support;

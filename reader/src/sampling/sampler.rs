@@ -7,13 +7,13 @@ use std::{fmt, mem, thread};
 
 use shmstat_layout::access::View;
 use shmstat_layout::fault::Fault;
+use shmstat_layout::history::{BusySlot, Moment, PastActivity};
 use shmstat_layout::slot::Glance;
 use shmstat_layout::sys::{self, SegmentFile};
 
 use super::scan::{Names, Scanner, Seen};
 use super::schedule::Schedule;
 use super::{Profile, ProfileRow, Tally};
-use crate::session::FileExtent;
 use crate::{Error, Reader};
 
 /// Past this many rows, new ones do without process and activity; past twice as many, they share
@@ -130,19 +130,46 @@ impl Sampler {
     pub fn tick(&mut self) -> Result<(), Error> {
         let Some(tick) = self.schedule.take(Instant::now()) else { return Ok(()) };
         let Self { file, options, scanner, sums, .. } = self;
-        let extent =
-            FileExtent::new(file).map_err(|cause| Error::Open { segment: file.name(), cause })?;
-        let view = View::new(file.mapping().words(), file.geometry(), &extent);
         sums.profile.ticks += 1;
         sums.profile.missed_ticks += tick.missed;
         sums.profile.duration += tick.weight;
         let sample = Tally { samples: 1, seconds: tick.weight.as_secs_f64() };
-        let add = |seen, names: &mut Names| {
+        scanner.scan(file, options.activities, |seen, view, names| {
             sums.row(seen, options.processes, view, names)?.tally += sample;
             Ok(())
-        };
-        let scanned = scanner.scan(view, &extent, options.activities, add);
-        scanned.map_err(|fault| Error::from_fault(file.name(), fault))
+        })
+    }
+
+    /// What the slots are doing now, with at most `kept` of the busy ones, for the writer's history.
+    #[doc(hidden)]
+    pub fn moment(&mut self, kept: usize) -> Result<Moment, Error> {
+        let mut moment = Moment { time: sys::wall_clock(), ..Moment::default() };
+        self.scanner.scan(
+            &self.file,
+            true,
+            |Seen { index, process, glance, activity }, _, _| {
+                if glance.idle {
+                    moment.idle += 1;
+                    return Ok(());
+                }
+                moment.busy += 1;
+                moment.slots.push(BusySlot {
+                    process: process.attach_id,
+                    pid: process.pid,
+                    index: index as u32,
+                    glance,
+                    activity: activity.map(|activity| PastActivity {
+                        text: activity.text,
+                        truncated: activity.truncated,
+                        age: sys::monotonic_clock().saturating_sub(activity.since),
+                    }),
+                });
+                Ok(())
+            },
+        )?;
+        fastrand::Rng::with_seed(moment.time).shuffle(&mut moment.slots);
+        moment.slots.truncate(kept);
+        Ok(moment)
     }
 
     /// Sleeps and ticks until `deadline`. An error ends it early.
@@ -170,7 +197,7 @@ impl Sampler {
 impl Sums {
     fn row(
         &mut self,
-        Seen { process, glance, activity }: Seen,
+        Seen { process, glance, activity, .. }: Seen,
         by_process: bool,
         view: View,
         names: &mut Names,

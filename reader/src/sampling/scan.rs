@@ -9,9 +9,10 @@ use shmstat_layout::fault::Result;
 use shmstat_layout::names::{self, NameId, TOOL_ROLE};
 use shmstat_layout::slot::{Activity, Glance};
 use shmstat_layout::slot_table;
+use shmstat_layout::sys::SegmentFile;
 
-use crate::Process;
 use crate::session::{self, Clock, FileExtent};
+use crate::{Error, Process};
 
 /// A probe is a system call that takes longer the more processes there are, so each process is
 /// probed this often and not at every tick.
@@ -21,7 +22,7 @@ const PROBE_PHASES: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Scanner {
-    pub names: Names,
+    names: Names,
     processes: HashMap<AttachId, Known>,
     scans: u64,
 }
@@ -35,6 +36,7 @@ struct Known {
 
 /// One slot at one tick.
 pub(super) struct Seen {
+    pub index: usize,
     pub process: Process,
     pub glance: Glance,
     pub activity: Option<Activity>,
@@ -43,10 +45,23 @@ pub(super) struct Seen {
 impl Scanner {
     pub fn scan(
         &mut self,
+        file: &SegmentFile,
+        with_activities: bool,
+        visit: impl FnMut(Seen, View, &mut Names) -> Result<()>,
+    ) -> Result<(), Error> {
+        let extent =
+            FileExtent::new(file).map_err(|cause| Error::Open { segment: file.name(), cause })?;
+        let view = View::new(file.mapping().words(), file.geometry(), &extent);
+        let scanned = self.scan_view(view, &extent, with_activities, visit);
+        scanned.map_err(|fault| Error::from_fault(file.name(), fault))
+    }
+
+    fn scan_view(
+        &mut self,
         view: View,
         extent: &FileExtent,
         with_activities: bool,
-        mut visit: impl FnMut(Seen, &mut Names) -> Result<()>,
+        mut visit: impl FnMut(Seen, View, &mut Names) -> Result<()>,
     ) -> Result<()> {
         let now = Instant::now();
         self.scans += 1;
@@ -76,7 +91,7 @@ impl Scanner {
                     slot_table::glance(view, index, id, with_activities)?
                 && self.names.get(view, glance.role)? != TOOL_ROLE
             {
-                visit(Seen { process, glance, activity }, &mut self.names)?;
+                visit(Seen { index, process, glance, activity }, view, &mut self.names)?;
             }
         }
         if self.processes.len() > 2 * present {

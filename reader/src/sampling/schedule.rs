@@ -3,11 +3,13 @@
 
 use std::time::{Duration, Instant};
 
+use shmstat_layout::sys;
+
 /// A late tick also stands for the periods that were missed, since a machine is short of time just
 /// when it is busiest. But it stands for no more than this: the sampler may have been stopped.
 const LONGEST_STAND_IN: Duration = Duration::from_secs(1);
 
-pub(super) struct Schedule {
+pub struct Schedule {
     period: Duration,
     /// The start of the first period that has had no tick.
     start: Instant,
@@ -16,7 +18,7 @@ pub(super) struct Schedule {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Tick {
+pub struct Tick {
     /// The time that it stands for.
     pub weight: Duration,
     /// The periods just before it that had no tick.
@@ -28,6 +30,14 @@ impl Schedule {
         let mut this = Self { period, start, due: start, random: fastrand::Rng::with_seed(seed) };
         this.draw();
         this
+    }
+
+    /// Periods that begin where the wall clock is a multiple of theirs, so that one tick falls in
+    /// each second that it shows.
+    pub fn on_the_wall_clock(period: Duration) -> Self {
+        let (now, wall) = (Instant::now(), sys::wall_clock());
+        let begun = Duration::from_nanos((u128::from(wall) % period.as_nanos()) as u64);
+        Self::new(period, now.checked_sub(begun).unwrap_or(now), wall)
     }
 
     fn draw(&mut self) {

@@ -7,6 +7,7 @@ mod liveness;
 mod location;
 mod mapping;
 mod process;
+mod signals;
 
 pub use clock::*;
 pub use file::{Access, Descriptor, NewFile, SegmentFile};
@@ -14,3 +15,4 @@ pub use liveness::LivenessLock;
 pub use location::{Location, OpenError, SEGMENT_DIRECTORY};
 pub use mapping::{Mapping, WipedOnFork};
 pub use process::*;
+pub use signals::without_signals;

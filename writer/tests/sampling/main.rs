@@ -1,5 +1,8 @@
 //! Profiles, the always-on sampler and its history, with forked workers.
 
+mod accuracy;
+mod always_on;
+mod history;
 mod profiles;
 mod usage;
 

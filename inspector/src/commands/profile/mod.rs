@@ -1,0 +1,196 @@
+//! `shmstat profile`
+//!
+//! This gets the profile, and `filter` narrows it. `report` prints it as a table or JSON, and `flame`
+//! as folded stacks or a flame graph.
+
+pub mod filter;
+mod flame;
+mod report;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use shmstat_reader::{Profile, Reader, SamplerOptions, Snapshot, SnapshotOptions};
+
+use crate::source::{self, Source};
+use crate::stop::Stop;
+use crate::{text, units};
+use filter::Filter;
+use report::Key;
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+pub const DEFAULT_HZ: u32 = 100;
+/// How often progress is shown, and Ctrl-C noticed.
+const STEP: Duration = Duration::from_millis(100);
+
+/// Show where the time goes, by sampling what every thread waits for
+#[derive(clap::Args)]
+#[command(after_help = "A segment is sampled afresh. A snapshot file, an interval and --stored \
+    show what an always-on sampler has added up; see `shmstat sample`.")]
+pub struct Args {
+    #[arg(value_name = "NAME", help = source::HELP)]
+    source: String,
+    /// Likewise: show the interval between the two
+    #[arg(value_name = "OTHER")]
+    other: Option<String>,
+    /// Sample for this long, or until Ctrl-C [default: 10s]
+    #[arg(long = "for", value_name = "DURATION", value_parser = units::parse_duration)]
+    #[arg(conflicts_with_all = ["other", "stored"])]
+    duration: Option<Duration>,
+    /// Sample this many times a second [default: 100]
+    #[arg(long, value_name = "N", value_parser = hz_parser())]
+    #[arg(conflicts_with_all = ["other", "stored"])]
+    hz: Option<u32>,
+    /// Show what an always-on sampler has added up in the segment
+    #[arg(long)]
+    stored: bool,
+    /// What each row stands for; several are joined by commas
+    #[arg(long, value_name = "KEY", value_delimiter = ',', default_value = "wait")]
+    by: Vec<Key>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Leave out idle time
+    #[arg(long)]
+    busy: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print folded stacks: `role;outer;inner count`
+    #[arg(long, conflicts_with = "json")]
+    folded: bool,
+    /// Also draw a flame graph
+    #[arg(long, value_name = "FILE.svg")]
+    flamegraph: Option<PathBuf>,
+}
+
+pub fn hz_parser() -> impl clap::builder::TypedValueParser<Value = u32> {
+    clap::value_parser!(u32).range(1..=i64::from(SamplerOptions::MAX_HZ))
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> Result<()> {
+        let source = Source::open(&self.source)?;
+        self.flamegraph.as_deref().map(flame::check_destination).transpose()?;
+        let mut profile = match source {
+            Source::Segment(reader) if !self.stored && self.other.is_none() => {
+                self.sample(&reader)?
+            }
+            source => self.load(source)?,
+        };
+        let sampled = profile.total().samples;
+        profile.rows.retain(|row| self.filter.accepts_row(row) && !(self.busy && row.idle));
+        if profile.rows.is_empty() {
+            match sampled {
+                0 => text::warn("there are no samples: no process was seen in that time"),
+                _ => text::warn(format_args!("none of the {sampled} samples passes the filter")),
+            }
+        }
+        // The graph first, since a closed pipe ends the command; but its failure loses nothing.
+        let drawn = self.flamegraph.as_deref().filter(|_| !profile.rows.is_empty());
+        let drawn = drawn.map(|file| flame::draw(file, &self.source, &profile, &self.by));
+        if self.folded {
+            flame::write_folded(out, &profile, &self.by)?;
+        } else if self.json {
+            report::write_json(out, &profile, &self.by)?;
+        } else {
+            report::write_table(out, &profile, &self.by)?;
+        }
+        drawn.unwrap_or(Ok(()))
+    }
+
+    fn needs_processes(&self) -> bool {
+        self.by.contains(&Key::Process) || self.filter.needs_processes()
+    }
+
+    fn needs_activities(&self) -> bool {
+        self.by.contains(&Key::Activity) || self.filter.needs_activities()
+    }
+
+    fn sample(&self, reader: &Reader) -> Result<Profile> {
+        let stop = Stop::on_signals()?;
+        let options = SamplerOptions::new()
+            .hz(self.hz.unwrap_or(DEFAULT_HZ))
+            .processes(self.needs_processes())
+            .activities(self.needs_activities());
+        let (started, duration) = (Instant::now(), self.duration.unwrap_or(DEFAULT_DURATION));
+        let (mut sampler, end) = (reader.sampler(&options), started + duration);
+        let mut progress = Progress::new();
+        while !stop.requested() && Instant::now() < end {
+            progress.show(started.elapsed(), duration);
+            sampler.run_until(end.min(Instant::now() + STEP))?;
+        }
+        drop(progress);
+        if reader.is_unlinked() {
+            text::warn("the segment was removed or replaced meanwhile; this is of the old one");
+        }
+        Ok(sampler.take())
+    }
+
+    fn load(&self, source: Source) -> Result<Profile> {
+        ensure!(
+            self.duration.is_none() && self.hz.is_none(),
+            "--for and --hz are for sampling a segment, and {:?} is a snapshot file",
+            self.source
+        );
+        ensure!(
+            !self.needs_processes() && !self.needs_activities(),
+            "a stored profile keeps no processes or activities; sample a segment afresh for those"
+        );
+        let options = SnapshotOptions::new().kinds(&Profile::needs_kind);
+        let mut later: Snapshot = match source {
+            Source::Segment(reader) => reader.snapshot_with(&options)?,
+            Source::File(snapshot) => *snapshot,
+        };
+        let profile = match &self.other {
+            None => later.profile(),
+            Some(other) => {
+                let mut earlier = source::read(other, &options)?;
+                if later.taken_at < earlier.taken_at {
+                    std::mem::swap(&mut earlier, &mut later);
+                }
+                if later.segment.id != earlier.segment.id {
+                    text::warn("the two are of different segments; see `shmstat diff` for more");
+                }
+                later.profile_since(&earlier)
+            }
+        };
+        profile.with_context(|| {
+            let name = &later.segment.name;
+            format!("no sampler has kept a profile in segment {name:?}; start `shmstat sample`")
+        })
+    }
+}
+
+/// One line on standard error, if that is a terminal. Dropping it erases the line.
+struct Progress {
+    terminal: bool,
+    shown: Option<u64>,
+}
+
+impl Progress {
+    fn new() -> Self {
+        Self { terminal: io::stderr().is_terminal(), shown: None }
+    }
+
+    fn show(&mut self, elapsed: Duration, duration: Duration) {
+        let seconds = elapsed.as_secs();
+        if self.shown.replace(seconds) != Some(seconds) {
+            let [done, all] = [Duration::from_secs(seconds), duration].map(units::duration);
+            self.replace_line(&format!("Sampling: {done} of {all}. Ctrl-C shows what there is."));
+        }
+    }
+
+    fn replace_line(&self, line: &str) {
+        if self.terminal {
+            let _ = io::stderr().write_all(format!("\r\x1b[K{line}").as_bytes());
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.replace_line("");
+    }
+}

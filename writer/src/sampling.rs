@@ -1,0 +1,292 @@
+//! The always-on sampler: it adds what it sees to the segment, as a profile and as a history.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+use shmstat_layout::fault::Fault;
+use shmstat_layout::lease::Lease;
+use shmstat_layout::names::TOOL_ROLE;
+use shmstat_layout::shortage::Shortage;
+use shmstat_layout::{history, sys};
+use shmstat_reader::__sampling::{Schedule, definitions, labels};
+use shmstat_reader::{Profile, Sampler, SamplerOptions};
+
+use crate::process::Process;
+use crate::{DynamicHandle, Error, Segment, State};
+
+/// How often a sampler adds to the kinds, tries for the lease, and asks whether to go on.
+const STEP: Duration = Duration::from_millis(100);
+
+/// How an always-on sampler works. By default: 100 ticks a second, and five minutes of history, of
+/// 64 busy slots once a second.
+#[derive(Clone, Copy, Debug)]
+pub struct SamplingOptions {
+    hz: u32,
+    history: Duration,
+    history_interval: Duration,
+    history_slots: u32,
+}
+
+impl Default for SamplingOptions {
+    fn default() -> Self {
+        let (history, history_interval) = (Duration::from_mins(5), Duration::from_secs(1));
+        Self { hz: 100, history, history_interval, history_slots: 64 }
+    }
+}
+
+impl SamplingOptions {
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The ticks a second, from 1 to 10,000.
+    #[must_use]
+    pub fn hz(self, hz: u32) -> Self {
+        Self { hz, ..self }
+    }
+
+    /// How far back the history reaches at least; zero for no history. It takes 128 bytes of the
+    /// segment for each slot at each moment, and may take up to 128 MiB.
+    #[must_use]
+    pub fn history(self, length: Duration) -> Self {
+        Self { history: length, ..self }
+    }
+
+    /// The time between the history's moments, from a millisecond to a day.
+    #[must_use]
+    pub fn history_interval(self, interval: Duration) -> Self {
+        Self { history_interval: interval, ..self }
+    }
+
+    /// How many busy slots the history keeps of each moment. Of more, it keeps a random choice.
+    #[must_use]
+    pub fn history_slots(self, slots: u32) -> Self {
+        Self { history_slots: slots, ..self }
+    }
+
+    /// The length of the history's ring, if there is one.
+    fn validate(&self) -> Result<Option<usize>, Error> {
+        let Self { hz, history, history_interval: interval, history_slots: slots } = *self;
+        if !(1..=SamplerOptions::MAX_HZ).contains(&hz) {
+            let rule = format!("give 1 to {} ticks a second, not {hz}", SamplerOptions::MAX_HZ);
+            return Err(Error::invalid("sampling rate", rule));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_hours(24)).contains(&interval) {
+            return Err(Error::invalid("history interval", "give from a millisecond to a day"));
+        }
+        let moments = history.as_nanos().div_ceil(interval.as_nanos());
+        let cells = history::cells_for(moments.try_into().unwrap_or(usize::MAX), slots as usize);
+        let too_large = || {
+            let size = format!("{moments} moments of {slots} slots would take more than 128 MiB");
+            Error::invalid("history", size + "; keep fewer of either")
+        };
+        (moments > 0).then(|| cells.ok_or_else(too_large)).transpose()
+    }
+}
+
+/// Always-on sampling. These need the feature `sampling`.
+///
+/// The sampler adds up where the time goes in the kind `shmstat_profile`, so that saving, resetting
+/// and exporting work on it as on any other, and keeps a [history](crate::Reader::history).
+///
+/// One sampler records at a time. Any others stand by, and one takes over when it stops or dies.
+impl Segment {
+    /// Samples on a new thread of this process, until the result is dropped.
+    ///
+    /// ```
+    /// use shmstat::{SamplingOptions, Segment};
+    ///
+    /// let segment = Segment::unnamed()?;
+    /// let sampling = segment.start_sampler(&SamplingOptions::new())?;
+    /// // Fork the workers, and serve.
+    /// sampling.finish()?;
+    /// assert!(segment.reader().snapshot()?.profile().is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn start_sampler(&self, options: &SamplingOptions) -> Result<Sampling, Error> {
+        let refused = |cause: std::io::Error| Error::Full {
+            action: "start a sampler".into(),
+            cause: cause.to_string(),
+        };
+        let (process, stop) = (Process::current().map_err(refused)?.token, Arc::default());
+        let (segment, options, stopped) = (self.clone(), *options, Arc::<AtomicBool>::clone(&stop));
+        let (ready, readiness) = mpsc::channel();
+        let work = move || {
+            let recorder = Recorder::new(segment, options)?;
+            let _ = ready.send(());
+            recorder.run(&mut |_| !stopped.load(Relaxed))
+        };
+        let builder = thread::Builder::new().name("shmstat-sample".into());
+        let thread = sys::without_signals(|| builder.spawn(work)).map_err(refused)?;
+        let mut sampling = Sampling(Some(Running { process, stop, thread }));
+        // This also keeps the caller from forking while the new thread holds a lock of std's.
+        if readiness.recv().is_err() {
+            sampling.stop()?;
+        }
+        Ok(sampling)
+    }
+
+    /// Samples on the calling thread, which takes the role `shmstat`: the work of a process that is
+    /// forked for it.
+    ///
+    /// It returns once `keep_going` says no. That is asked ten times a second, and is told whether
+    /// this sampler is the one that records.
+    pub fn run_sampler(
+        &self,
+        options: &SamplingOptions,
+        mut keep_going: impl FnMut(bool) -> bool,
+    ) -> Result<(), Error> {
+        Recorder::new(self.clone(), *options)?.run(&mut keep_going)
+    }
+}
+
+struct Recorder {
+    segment: Segment,
+    options: SamplingOptions,
+    history_cells: Option<usize>,
+    rows: DynamicHandle,
+    ticks: DynamicHandle,
+    sampling: State,
+    standby: State,
+}
+
+impl Recorder {
+    fn new(segment: Segment, options: SamplingOptions) -> Result<Self, Error> {
+        let history_cells = options.validate()?;
+        segment.set_thread_role(TOOL_ROLE)?;
+        let [rows, ticks] = definitions().map(|kind| segment.register_definition(kind));
+        let [sampling, standby] = ["sampling", "standby"].map(|name| segment.idle_state(name));
+        let (rows, ticks, sampling, standby) = (rows?, ticks?, sampling?, standby?);
+        Ok(Self { segment, options, history_cells, rows, ticks, sampling, standby })
+    }
+
+    fn run(&self, keep_going: &mut dyn FnMut(bool) -> bool) -> Result<(), Error> {
+        let attachment = self.segment.with_seat(|seated| Arc::clone(seated.attachment))?;
+        loop {
+            if let Some(lease) = Lease::try_take(attachment.writer()) {
+                self.sampling.set();
+                let recorded = self.record(lease, keep_going);
+                self.standby.set();
+                return recorded;
+            }
+            self.standby.set();
+            if !keep_going(false) {
+                return Ok(());
+            }
+            thread::park_timeout(STEP);
+        }
+    }
+
+    fn record(
+        &self,
+        mut lease: Lease,
+        keep_going: &mut dyn FnMut(bool) -> bool,
+    ) -> Result<(), Error> {
+        let mut sampler = self.segment.reader().sampler(&SamplerOptions::new().hz(self.options.hz));
+        let mut moments = Schedule::on_the_wall_clock(self.options.history_interval);
+        while keep_going(true) {
+            let end = Instant::now() + STEP;
+            while Instant::now() < end {
+                let Some(cells) = self.history_cells else {
+                    unless_busy(sampler.run_until(end))?;
+                    continue;
+                };
+                unless_busy(sampler.run_until(end.min(moments.due())))?;
+                if moments.take(Instant::now()).is_some() {
+                    self.add_moment(&mut lease, cells, &mut sampler)?;
+                }
+            }
+            self.add_profile(&sampler.take());
+        }
+        Ok(())
+    }
+
+    fn add_moment(&self, lease: &mut Lease, cells: usize, from: &mut Sampler) -> Result<(), Error> {
+        let Some(moment) = unless_busy(from.moment(self.options.history_slots as usize))? else {
+            return Ok(());
+        };
+        match history::record(lease, cells, &moment) {
+            Ok(()) | Err(Fault::Busy) => {}
+            Err(Fault::NoMemory) => self.segment.0.count(Shortage::Memory),
+            Err(fault) => return Err(Error::from_fault("keep a history", fault)),
+        }
+        Ok(())
+    }
+
+    fn add_profile(&self, profile: &Profile) {
+        for row in &profile.rows {
+            let labels = labels(row);
+            let labels = labels.each_ref().map(String::as_str);
+            // Too few labels lead to the overflow series.
+            self.rows.update(if row.overflow { &[] } else { &labels }, |update| {
+                update.add(0, row.tally.samples);
+                update.add(1, row.tally.seconds);
+            });
+        }
+        self.ticks.update(&[], |update| {
+            update.add(0, profile.ticks);
+            update.add(1, profile.missed_ticks);
+            update.add(2, profile.duration.as_secs_f64());
+        });
+    }
+}
+
+/// A busy segment costs one sample, and not the sampler.
+fn unless_busy<T>(result: Result<T, shmstat_reader::Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(shmstat_reader::Error::Busy { .. }) => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+/// A sampler's thread. Dropping this stops it, as [`finish`](Self::finish) does.
+///
+/// The thread is not inherited by a forked child, where neither does anything. So a server that
+/// daemonises starts its sampler afterwards.
+#[must_use = "sampling stops when this is dropped"]
+pub struct Sampling(Option<Running>);
+
+struct Running {
+    process: u64,
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<Result<(), Error>>,
+}
+
+impl Sampling {
+    /// Records the last samples and stops, within a tenth of a second. An error is what ended the
+    /// sampler early, such as damage to the segment.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        match self.0.take() {
+            Some(ours) if Process::existing().is_some_and(|now| now.token == ours.process) => {
+                ours.stop.store(true, Relaxed);
+                ours.thread.thread().unpark();
+                ours.thread.join().map_err(|_| Error::invalid("sampler", "it panicked"))?
+            }
+            parents => {
+                mem::forget(parents);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Drop for Sampling {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}
+
+impl fmt::Debug for Sampling {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Sampling").finish_non_exhaustive()
+    }
+}
