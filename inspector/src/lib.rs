@@ -2,7 +2,7 @@
 //!
 //! `commands` has a module for each command. They share `source` (a segment or a snapshot file),
 //! `select` (globs and label filters), `merge` (`--by`), `admin` (changing a segment), `stop`
-//! (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`.
+//! (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`. `top` is the live screen.
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -15,6 +15,7 @@ mod source;
 mod stop;
 mod table;
 mod text;
+mod top;
 mod units;
 
 use std::ffi::OsString;

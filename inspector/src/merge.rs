@@ -58,33 +58,46 @@ fn merge_values<'a>(
     fields: &[Field],
     parts: impl Iterator<Item = &'a Vec<Value>> + Clone,
 ) -> Vec<Value> {
-    let merge_field = |(index, field): (usize, &Field)| {
-        let values = parts.clone().map(|values| &values[index]);
-        let mut values = values.filter(|value| **value != Value::Absent);
-        let first = values.next()?.clone();
-        values.try_fold(first, |merged, value| merge(field, merged, value))
-    };
-    let merged = fields.iter().enumerate().map(merge_field);
-    merged.map(Option::unwrap_or_default).collect()
+    let fields = fields.iter().enumerate();
+    fields
+        .map(|(index, field)| merge_field(field, parts.clone().map(|values| &values[index])))
+        .collect()
+}
+
+/// One field's value over several series.
+pub fn merge_field<'a>(field: &Field, values: impl Iterator<Item = &'a Value>) -> Value {
+    let mut values = values.filter(|value| **value != Value::Absent);
+    let first = values.next().cloned().unwrap_or_default();
+    values.try_fold(first, |merged, value| merge(field, merged, value)).unwrap_or_default()
+}
+
+pub fn merge_floats(field: &Field, a: f64, b: f64) -> Option<f64> {
+    match combination(field) {
+        Combine::Latest => None,
+        Combine::Min => Some(a.min(b)),
+        Combine::Max => Some(a.max(b)),
+        _ => Some(a + b),
+    }
 }
 
 /// Series combine as processes do. Which of two series was written last is not known.
-fn merge(field: &Field, merged: Value, next: &Value) -> Option<Value> {
-    let combine = match field.field_type {
+pub fn combination(field: &Field) -> Combine {
+    match field.field_type {
         FieldType::Gauge { combine, .. } => combine,
         FieldType::Minimum => Combine::Min,
         FieldType::Maximum => Combine::Max,
         _ => Combine::Sum,
-    };
-    Some(match (combine, merged, next) {
+    }
+}
+
+fn merge(field: &Field, merged: Value, next: &Value) -> Option<Value> {
+    Some(match (combination(field), merged, next) {
         (Combine::Latest, ..) => return None,
         (Combine::Min, Value::Signed(a), &Value::Signed(b)) => Value::Signed(a.min(b)),
-        (Combine::Min, Value::Float(a), &Value::Float(b)) => Value::Float(a.min(b)),
         (Combine::Max, Value::Signed(a), &Value::Signed(b)) => Value::Signed(a.max(b)),
-        (Combine::Max, Value::Float(a), &Value::Float(b)) => Value::Float(a.max(b)),
         (_, Value::Unsigned(a), &Value::Unsigned(b)) => Value::Unsigned(a.saturating_add(b)),
         (_, Value::Signed(a), &Value::Signed(b)) => Value::Signed(a.saturating_add(b)),
-        (_, Value::Float(a), &Value::Float(b)) => Value::Float(a + b),
+        (_, Value::Float(a), &Value::Float(b)) => Value::Float(merge_floats(field, a, b)?),
         (_, Value::Histogram(mut a), Value::Histogram(b)) => {
             let counts = a.counts.iter_mut().zip(&b.counts);
             counts.for_each(|(a, b)| *a = a.saturating_add(*b));

@@ -16,6 +16,7 @@
 //! | `reader` | Opening a segment, and each way to read it |
 //! | `session` | One reading: the layout's raw findings as snapshot types |
 //! | `snapshot` | Those types |
+//! | `shares` | Each process's share of one series |
 //! | `cached` | A view in which each series stays as first read |
 //! | `list` | The segments on this machine |
 //! | `difference` | Changes and rates between two snapshots |
@@ -40,6 +41,7 @@ mod sample;
 #[cfg(feature = "sampling")]
 mod sampling;
 mod session;
+mod shares;
 mod snapshot;
 mod usage;
 

@@ -11,7 +11,7 @@ mod limit;
 mod ls;
 mod metrics;
 mod profile;
-mod ps;
+pub mod ps;
 mod remove;
 mod reset;
 mod restore;
@@ -19,13 +19,15 @@ mod rm;
 mod sample;
 mod save;
 mod serve;
-mod stats;
+pub mod stats;
+mod top;
 
 use std::io::Write;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Demo(demo::Args),
+    Top(top::Args),
     Ls(ls::Args),
     Ps(ps::Args),
     Stats(stats::Args),
@@ -53,6 +55,7 @@ impl Command {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
         match self {
             Self::Demo(args) => args.run(out),
+            Self::Top(args) => args.run(out),
             Self::Ls(args) => args.run(out),
             Self::Ps(args) => args.run(out),
             Self::Stats(args) => args.run(out),

@@ -134,7 +134,7 @@ fn state(slot: &SlotSnapshot) -> Option<&str> {
     slot.state.as_ref().map(|state| state.name.as_str())
 }
 
-fn progress(progress: &ProgressSnapshot) -> String {
+pub fn progress(progress: &ProgressSnapshot) -> String {
     let ProgressSnapshot { name, phase, done, total, .. } = progress;
     let colon = if phase.is_empty() { "" } else { ":" };
     match (u128::from(*done) * 100).checked_div(u128::from(*total)) {

@@ -9,4 +9,6 @@ mod profile;
 mod scraping;
 mod serve;
 mod support;
+mod terminal;
+mod top;
 mod upkeep;

@@ -1,7 +1,7 @@
 //! `shmstat demo`
 //!
 //! This process forks the master of `server`, and then plays both the `client` and an outside reader,
-//! which prints the `report`. `http` and `child` are plumbing.
+//! which opens `top` on a terminal, and prints the `report`. `http` and `child` are plumbing.
 
 mod child;
 mod client;
@@ -21,12 +21,17 @@ use nix::unistd::{Pid, setpgid};
 use shmstat::{Reader, Segment};
 
 use crate::stop::Stop;
+use crate::top::{self, Host};
 use crate::{source, text, units};
 use child::{Child, POLL};
 use server::{Server, Settings};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const DEFAULT_MAX_REQUESTS: u64 = 50;
+/// In `top`, there must be time to look around, and workers must live long enough to be seen.
+const WATCHED_DURATION: Duration = Duration::from_secs(30);
+const WATCHED_MAX_REQUESTS: u64 = 500;
+const WATCHED_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Run a small pre-fork HTTP server, load it, kill its workers, and see that the counts hold
 #[derive(clap::Args)]
@@ -41,10 +46,11 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 4)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=512))]
     workers: u16,
-    /// Recycle a worker after this many requests; 0 for never [default: 50, or 0 with --no-load]
+    /// Recycle a worker after this many requests; 0 for never [default: 50; 500 on a terminal; 0
+    /// with --no-load]
     #[arg(long, value_name = "N")]
     max_requests: Option<u64>,
-    /// Stop after this long [default: 10s, or until Ctrl-C with --no-load]
+    /// Stop after this long [default: 10s; 30s on a terminal; until Ctrl-C with --no-load]
     #[arg(long = "for", value_name = "DURATION", value_parser = units::parse_duration)]
     duration: Option<Duration>,
     /// Only serve and respawn workers: send no requests and kill none
@@ -55,6 +61,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let stop = Stop::on_signals()?;
+        let watched = top::is_in_foreground();
         let listener = listen(&self.listen).with_context(|| {
             format!("cannot listen on {:?} (choose another address with --listen)", self.listen)
         })?;
@@ -62,15 +69,21 @@ impl Args {
         let mut demo = Demo::new(self.name.clone(), stop.clone())?;
         let reader = Reader::open(&demo.name)?;
         let before = reader.snapshot()?;
-        demo.start(Server::new(&demo.segment, listener, self.settings(), stop)?)?;
+        demo.start(Server::new(&demo.segment, listener, self.settings(watched), stop)?)?;
         demo.await_workers(&reader, self.workers.into())?;
         self.announce(out, &demo.name, address)?;
 
-        let duration = self.duration.or((!self.no_load).then_some(DEFAULT_DURATION));
+        let duration = if watched { WATCHED_DURATION } else { DEFAULT_DURATION };
+        let duration = self.duration.or((!self.no_load).then_some(duration));
         let connections = if self.no_load { 0 } else { self.workers.min(16).into() };
-        let watch = || demo.watch(out, &reader, duration, !self.no_load);
-        let (tally, watched) = client::load(address, connections, watch);
-        watched?;
+        let (tally, outcome) = client::load(address, connections, || {
+            match watched {
+                true => demo.show(address, duration)?,
+                false => demo.watch(out, &reader, duration, !self.no_load)?,
+            }
+            anyhow::Ok(report::workers(out, reader.snapshot_with(&source::without_kinds())?)?)
+        });
+        outcome?;
         demo.stop_server();
         let after = reader.snapshot()?;
         report::totals(out, &after)?;
@@ -80,8 +93,9 @@ impl Args {
         Ok(())
     }
 
-    fn settings(&self) -> Settings {
-        let max_requests = self.max_requests.or((!self.no_load).then_some(DEFAULT_MAX_REQUESTS));
+    fn settings(&self, watched: bool) -> Settings {
+        let max_requests = if watched { WATCHED_MAX_REQUESTS } else { DEFAULT_MAX_REQUESTS };
+        let max_requests = self.max_requests.or((!self.no_load).then_some(max_requests));
         Settings {
             workers: self.workers.into(),
             max_requests: max_requests.filter(|&limit| limit > 0).unwrap_or(u64::MAX),
@@ -93,7 +107,10 @@ impl Args {
         let (name, workers) =
             (text::safe(name), units::count(self.workers.into(), "worker", "workers"));
         writeln!(out, "Serving http://{address}/ with {workers}, recording in segment {name}.")?;
-        writeln!(out, "From another terminal, try `shmstat ps {name}` or `shmstat stats {name}`.")?;
+        writeln!(
+            out,
+            "From another terminal, try `shmstat top {name}` or `shmstat stats {name}`."
+        )?;
         Ok(out.flush()?)
     }
 }
@@ -158,7 +175,22 @@ impl Demo {
         Ok(())
     }
 
-    /// Returns after `duration`, or when asked to stop, having shown the workers.
+    /// Opens `top` until `duration` has passed, or the user has seen enough.
+    fn show(&mut self, address: SocketAddr, duration: Option<Duration>) -> Result<()> {
+        let started = Instant::now();
+        top::show(&self.name.clone(), WATCHED_INTERVAL, || {
+            let left = duration.map(|limit| limit.saturating_sub(started.elapsed()));
+            if !self.is_running()? || left == Some(Duration::ZERO) {
+                return Ok(Host::Close);
+            }
+            let left = left.map(|left| units::seconds(left.as_secs_f64().ceil()));
+            let left = left.map(|left| format!(" for {left} more")).unwrap_or_default();
+            let banner = format!("Demo: serving http://{address}/{left}; q stops it and counts.");
+            Ok(Host::Continue(Some(banner)))
+        })
+    }
+
+    /// Returns after `duration`, or when asked to stop.
     fn watch(
         &mut self,
         out: &mut dyn Write,
@@ -176,7 +208,7 @@ impl Demo {
             }
             thread::sleep(Duration::from_millis(20));
         }
-        Ok(report::workers(out, reader.snapshot_with(&source::without_kinds())?)?)
+        Ok(())
     }
 
     fn stop_server(&mut self) {
