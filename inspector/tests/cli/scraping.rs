@@ -25,7 +25,7 @@ fn have(programs: &[&str]) -> bool {
     assert!(env::var("CI").as_deref() != Ok("true"), "CI must install {missing}");
     // The harness would hide what `eprintln!` prints.
     let test = thread::current().name().unwrap_or_default().to_owned();
-    writeln!(io::stderr(), "SKIPPED {test}: {missing} is not on PATH").unwrap();
+    let _ = writeln!(io::stderr(), "SKIPPED {test}: {missing} is not on PATH");
     false
 }
 

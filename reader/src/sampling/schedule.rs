@@ -9,6 +9,7 @@ use shmstat_layout::sys;
 /// when it is busiest. But it stands for no more than this: the sampler may have been stopped.
 const LONGEST_STAND_IN: Duration = Duration::from_secs(1);
 
+/// One tick at a random moment of each period.
 pub struct Schedule {
     period: Duration,
     /// The start of the first period that has had no tick.
@@ -26,7 +27,7 @@ pub struct Tick {
 }
 
 impl Schedule {
-    pub fn new(period: Duration, start: Instant, seed: u64) -> Self {
+    pub(crate) fn new(period: Duration, start: Instant, seed: u64) -> Self {
         let mut this = Self { period, start, due: start, random: fastrand::Rng::with_seed(seed) };
         this.draw();
         this
@@ -44,6 +45,7 @@ impl Schedule {
         self.due = self.start + self.period.mul_f64(self.random.f64());
     }
 
+    /// When the next tick is.
     pub fn due(&self) -> Instant {
         self.due
     }

@@ -74,6 +74,10 @@ fn processes_combine_as_declared_and_only_some_gauges_outlive_them() {
 
 #[test]
 fn the_threads_of_a_process_share_one_value() {
+    shmstat_test_support::alone(threads_share_one_value);
+}
+
+fn threads_share_one_value() {
     let segment = segment();
     let (levels, kept) =
         (segment.register::<Levels>().unwrap(), segment.register::<Kept>().unwrap());

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use shmstat::reader::SamplerOptions;
 use shmstat::{Definition, Field, Segment};
-use shmstat_test_support::{Parent, fork};
+use shmstat_test_support::{Parent, alone, fork};
 
 use crate::{segment, sleep_until};
 
@@ -68,6 +68,10 @@ fn work(segment: &Segment, parent: &mut Parent, mut next: impl FnMut() -> (Phase
 }
 
 fn assert_accurate<N: FnMut() -> (Phase, Instant)>(plan: impl Fn(u32) -> N) {
+    alone(|| compare(plan));
+}
+
+fn compare<N: FnMut() -> (Phase, Instant)>(plan: impl Fn(u32) -> N) {
     let segment = segment();
     let workers = (0..WORKERS).map(|number| fork(|parent| work(&segment, parent, plan(number))));
     let mut workers: Vec<_> = workers.collect();

@@ -5,7 +5,7 @@ use std::time::Instant;
 use nix::sys::signal::SigSet;
 use shmstat::reader::Profile;
 use shmstat::{SamplingOptions, Segment, Selection};
-use shmstat_test_support::{Child, Signal, eventually, fork, in_child};
+use shmstat_test_support::{Child, Signal, alone, eventually, fork, in_child};
 
 use crate::{segment, sleep_ms, waiting_worker};
 
@@ -60,7 +60,8 @@ fn an_interval_has_only_its_own_samples_and_a_reset_starts_afresh() {
     let sample_a_while = |wait| {
         let _worker = waiting_worker(&segment, "web", &[wait]);
         let _sampling = segment.start_sampler(&SamplingOptions::new()).unwrap();
-        await_more_ticks(&segment);
+        let is_seen = || stored(&segment).rows.iter().any(|row| row.name() == wait);
+        eventually("the wait has been seen", || is_seen().then_some(()));
     };
     let names =
         |profile: &Profile| Vec::from_iter(profile.rows.iter().map(|r| r.name().to_owned()));
@@ -124,14 +125,15 @@ fn a_forked_child_neither_stops_the_thread_nor_waits_for_it() {
 
 #[test]
 fn the_thread_takes_none_of_the_servers_signals() {
-    in_child(|| {
+    let server = || {
         let _sampling = segment().start_sampler(&SamplingOptions::new()).unwrap();
         assert!(!SigSet::thread_get_mask().unwrap().contains(Signal::SIGTERM));
         let wanted = SigSet::from(Signal::SIGTERM);
         wanted.thread_block().unwrap();
         nix::sys::signal::kill(nix::unistd::getpid(), Signal::SIGTERM).unwrap();
         assert_eq!(wanted.wait(), Ok(Signal::SIGTERM));
-    });
+    };
+    alone(|| in_child(server));
 }
 
 #[test]
