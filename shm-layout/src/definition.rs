@@ -161,6 +161,7 @@ pub fn label_pairs<'a>(
 /// One value that every series of a kind has.
 ///
 /// A field keeps its totals across a redeploy while its name, type, number and unit stay the same.
+/// Giving it a unit where it had none is no change.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Field {
@@ -265,10 +266,12 @@ impl Field {
         self
     }
 
-    /// Whether `other` would carry on this field's totals: only its help or its export differs.
+    /// Whether `other` would carry on this field's totals: only its help or its export differs,
+    /// or one of the two names no unit.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.name, &self.field_type, self.number, &self.unit)
-            == (&other.name, &other.field_type, other.number, &other.unit)
+        (&self.name, &self.field_type, self.number)
+            == (&other.name, &other.field_type, other.number)
+            && (self.unit == other.unit || self.unit.is_empty() || other.unit.is_empty())
     }
 
     /// A histogram's upper bounds; empty for other fields.

@@ -119,9 +119,16 @@ impl Schema {
     pub fn column_for(&self, definition: &Definition, field: &Field) -> Option<usize> {
         let alike =
             self.versions.iter().filter(|version| same_labels(&version.definition, definition));
-        let mut columns =
-            alike.flat_map(|version| version.definition.fields.iter().zip(&version.columns));
-        columns.find(|(other, _)| other.is_same_as(field)).map(|(_, &column)| column)
+        let mut users = Vec::from_iter(
+            alike.flat_map(|version| version.definition.fields.iter().zip(&version.columns)),
+        );
+        users.retain(|(other, _)| other.name == field.name);
+        users.sort_by_key(|(other, _)| other.unit == field.unit);
+        // All of a column's users, since a field with no unit must not join two units that differ.
+        let suits = |column: &&usize| {
+            users.iter().all(|(other, theirs)| theirs != column || other.is_same_as(field))
+        };
+        users.iter().rev().map(|&(_, column)| column).find(suits).copied()
     }
 
     /// Whether `label_set` was given out and no version has it any more.

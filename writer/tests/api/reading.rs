@@ -60,7 +60,7 @@ fn a_snapshot_has_the_kinds_and_shares_that_were_asked_for() {
 fn typed_access_matches_fields_by_name_and_never_misreads_another_definition() {
     for (count, expected) in [
         (Field::counter("count"), Some(HitsTotals { count: 5 })),
-        (Field::counter("count").unit("bytes"), None),
+        (Field::counter("count").float(), None),
     ] {
         let segment = segment();
         let hits = Definition::new("hits").label("id").field(Field::counter("extra")).field(count);

@@ -162,3 +162,14 @@ fn a_handle_from_before_a_fork_works_after_its_definition_was_freed() {
     in_child(|| record(&http));
     assert_shows(&segment, old(), &[Value::Unsigned(2), Value::Unsigned(1), histogram(&[1, 0])]);
 }
+
+#[test]
+fn naming_a_unit_keeps_the_totals_and_changing_it_does_not() {
+    let segment = segment();
+    let timed = |unit: &str| Definition::new("http").field(Field::counter("time").unit(unit));
+    let _unnamed = worker(&segment, timed(""));
+    let _seconds = worker(&segment, timed("seconds"));
+    assert_shows(&segment, timed("seconds"), &[Value::Unsigned(2)]);
+    let _milliseconds = worker(&segment, timed("milliseconds"));
+    assert_shows(&segment, timed("milliseconds"), &[Value::Unsigned(1)]);
+}
