@@ -13,34 +13,38 @@ const ROUNDS: usize = 301;
 
 /// One way to do the work.
 pub struct Contender<'a> {
-    name: &'a str,
-    batch: Box<dyn FnMut(u64) + 'a>,
+    name: &'static str,
+    batch: Box<dyn FnMut(usize) + 'a>,
 }
 
 impl<'a> Contender<'a> {
     /// `call` is given the number of the call within its batch.
-    pub fn new(name: &'a str, mut call: impl FnMut(usize) + 'a) -> Self {
-        let batch = move |calls| {
-            for number in 0..calls as usize {
+    pub fn new(name: &'static str, mut call: impl FnMut(usize) + 'a) -> Self {
+        Self::batched(name, move |calls| {
+            for number in 0..calls {
                 call(number);
                 // Any memory may have changed, so that no work is shared between calls.
                 black_box(());
             }
-        };
+        })
+    }
+
+    /// `batch` is given how many calls to make.
+    pub fn batched(name: &'static str, batch: impl FnMut(usize) + 'a) -> Self {
         Self { name, batch: Box::new(batch) }
     }
 
     fn time(&mut self, calls: u64) -> Duration {
         let start = Instant::now();
-        (self.batch)(calls);
+        (self.batch)(calls as usize);
         start.elapsed()
     }
 }
 
 /// What a contender did.
 #[derive(Clone, Copy, Debug)]
-pub struct Timing<'a> {
-    pub name: &'a str,
+pub struct Timing {
+    pub name: &'static str,
     /// For one call, in the median batch.
     pub nanoseconds: f64,
     /// How often it was called in all, for checking its total.
@@ -48,7 +52,7 @@ pub struct Timing<'a> {
 }
 
 /// Times each contender.
-pub fn race<'a, const N: usize>(mut contenders: [Contender<'a>; N]) -> [Timing<'a>; N] {
+pub fn race<const N: usize>(mut contenders: [Contender; N]) -> [Timing; N] {
     let mut calls = [0; N];
     let sizes: [u64; N] = std::array::from_fn(|at| {
         let mut size = 1;

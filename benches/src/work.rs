@@ -50,3 +50,9 @@ pub fn latencies() -> impl FnMut() -> f64 {
         values[at]
     }
 }
+
+/// The sum of the samples called `name` on a Prometheus page.
+pub fn sum_of(page: &str, name: &str) -> u64 {
+    let samples = page.lines().filter(|line| line.split([' ', '{']).next() == Some(name));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64).sum()
+}

@@ -41,6 +41,7 @@
 //! | `segment`, `options`, `restore`, `admin` | Opening and creating; resets and removals |
 //! | `checkpoint` | Carrying totals across a reboot, behind the feature `files` |
 //! | `sampling` | The always-on sampler, behind the feature of that name |
+//! | `facade` | The recorder for `metrics`, behind the features `metrics-0-24` and `metrics-0-25` |
 //! | `kind`, `fields`, `buckets`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
 //! | `state`, `task`, `desk` | Roles, states, activities, waits and progress |
 //! | `route`, `lines`, `cache`, `gauge` | From a handle to this thread's entry |
@@ -56,6 +57,8 @@ mod checkpoint;
 mod desk;
 mod dynamic;
 mod error;
+#[cfg(any(feature = "metrics-0-24", feature = "metrics-0-25"))]
+mod facade;
 mod fields;
 mod gauge;
 mod kind;
@@ -78,6 +81,8 @@ pub use admin::Selection;
 pub use checkpoint::Checkpoints;
 pub use dynamic::{Amount, DynamicHandle, DynamicSeries, Update};
 pub use error::Error;
+#[cfg(any(feature = "metrics-0-24", feature = "metrics-0-25"))]
+pub use facade::MetricsRecorder;
 pub use fields::{Counter, Gauge, Histogram, Maximum, Minimum};
 pub use kind::{Handle, Kind, Series};
 pub use labels::{Label, LabelValue, Labels};
@@ -111,4 +116,5 @@ pub mod __derive {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/recording.md")]
+#[cfg_attr(feature = "metrics-0-25", doc = include_str!("../../docs/metrics-crate.md"))]
 struct Manual;

@@ -89,7 +89,7 @@ fn main() {
     );
 }
 
-fn compare(work: &str, large: &Server, beside: &str, small: &Server, target: f64) {
+fn compare(work: &str, large: &Server, beside: &'static str, small: &Server, target: f64) {
     let segments = [&large.segment, &small.segment];
     let readers = segments.map(Segment::reader);
     let [ours, other] = race([

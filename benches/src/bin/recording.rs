@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prometheus_client::metrics as client;
 use shmstat::{Counter, DEFAULT_BUCKETS, Handle, Kind, Labels, Segment};
-use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, latencies, snapshot};
+use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, latencies, snapshot, sum_of};
 use shmstat_benches::{Contender, Timing, print_head, print_row, print_row_with_target, race};
 
 fn main() {
@@ -17,19 +17,12 @@ fn main() {
     increments_beside_a_rival(&facade);
     observations(&facade);
     requests(&facade);
-    look_ups(&facade, "Look up two string labels among 200 series, and `inc`", "/api/items/");
-    look_ups(
-        &facade,
-        "The same, with a label of 40 bytes",
-        "/api/v2/organisations/projects/builds/",
-    );
+    let (ours, peers) = look_ups(&facade, "/api/items/");
+    let work = "Look up two string labels among 200 series, and `inc`";
+    print_row_with_target(work, ours, &peers, 2.0 / 5.0);
+    let (ours, peers) = look_ups(&facade, "/api/v2/organisations/projects/builds/");
+    print_row("The same, with a label of 40 bytes", ours, &peers);
     floods();
-}
-
-/// The sum of the samples called `name` on a Prometheus page.
-fn sum_of(page: &str, name: &str) -> u64 {
-    let samples = page.lines().filter(|line| line.split([' ', '{']).next() == Some(name));
-    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
 /// A counter of each peer.
@@ -125,7 +118,7 @@ fn increments_beside_a_rival(facade: &PrometheusHandle) {
 }
 
 /// The timing, and the calls of both threads.
-fn beside_a_rival(name: &str, call: impl Fn() + Sync + Copy) -> (Timing<'_>, u64) {
+fn beside_a_rival(name: &'static str, call: impl Fn() + Sync + Copy) -> (Timing, u64) {
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let rival = scope.spawn(|| {
@@ -134,15 +127,14 @@ fn beside_a_rival(name: &str, call: impl Fn() + Sync + Copy) -> (Timing<'_>, u64
                 .map(|_| call())
                 .fold(0, |calls, ()| calls + 1)
         });
-        let [timing] = race([Contender::new("", move |_| call())]);
+        let [timing] = race([Contender::new(name, move |_| call())]);
         done.store(true, Relaxed);
-        let Timing { nanoseconds, calls, .. } = timing;
-        (Timing { name, nanoseconds, calls }, calls + rival.join().unwrap())
+        (timing, timing.calls + rival.join().unwrap())
     })
 }
 
 /// A contender that is given a latency at each call.
-fn observing<'a>(name: &'a str, observe: impl Fn(f64) + 'a) -> Contender<'a> {
+fn observing<'a>(name: &'static str, observe: impl Fn(f64) + 'a) -> Contender<'a> {
     let mut next = latencies();
     Contender::new(
         name,
@@ -213,7 +205,7 @@ struct Labelled {
 
 /// A contender that is given each of `labels` in turn.
 fn cycling<'a>(
-    name: &'a str,
+    name: &'static str,
     labels: &'a [[&'static str; 2]],
     count: impl Fn(&[&'static str; 2]) + 'a,
 ) -> Contender<'a> {
@@ -222,7 +214,7 @@ fn cycling<'a>(
 }
 
 /// Each route starts with `prefix`.
-fn look_ups(facade: &PrometheusHandle, work: &str, prefix: &str) {
+fn look_ups(facade: &PrometheusHandle, prefix: &str) -> (Timing, [Timing; 3]) {
     let counted_before = sum_of(&facade.render(), "labelled");
     let segment = Segment::unnamed().unwrap();
     let ours = segment.register::<Labelled>().unwrap();
@@ -250,7 +242,7 @@ fn look_ups(facade: &PrometheusHandle, work: &str, prefix: &str) {
         sum_of(&facade.render(), "labelled") - counted_before,
     ];
     assert_eq!(totals, [timing.calls, peers[0].calls, peers[1].calls, peers[2].calls]);
-    print_row_with_target(work, timing, &peers, 2.0 / 5.0);
+    (timing, peers)
 }
 
 #[derive(Labels)]
