@@ -88,6 +88,12 @@ impl<'a> Session<'a> {
         let Some(totals) = totals::read(*view, kind, query, scratch, &mut is_alive)? else {
             return Ok(None);
         };
+        // A gauge that is combined as `Each` has shares unasked. If one of their processes has been
+        // folded since, its share can no longer be named, and so must not be in the total either.
+        let mut shares = totals.series.iter().flat_map(|series| &series.shares);
+        if !wants_tenants && shares.any(|share| tenant(tenants, *view, share.process).is_none()) {
+            return self.kind(kind, Query { shares: true, ..query });
+        }
         let clock = Clock::now();
         let series =
             totals.series.into_iter().map(|series| self.series(series, totals.times, clock));

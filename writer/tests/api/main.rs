@@ -5,6 +5,7 @@ mod checkpoints;
 mod counts;
 mod definitions;
 mod gauges;
+mod interleavings;
 mod limits;
 mod reading;
 mod redeploys;
