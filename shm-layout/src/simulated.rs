@@ -1,6 +1,7 @@
 //! Stands in for the atomics of `std`. Compiled only under `--cfg loom`, where it hands every
 //! access and fence to the memory that `loom-tests` simulates.
 
+use std::panic::Location;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
 
@@ -23,6 +24,8 @@ pub trait Memory: Sync {
     fn access(&self, word: usize, access: Access, order: Ordering) -> u64;
     /// See [`std::sync::atomic::fence`].
     fn fence(&self, order: Ordering);
+    /// The ordering to use where the source, at `site`, asks for `order`.
+    fn order_at(&self, site: &'static Location, order: Ordering) -> Ordering;
 }
 
 /// Set before the first word is made.
@@ -32,8 +35,14 @@ fn memory() -> &'static dyn Memory {
     *MEMORY.get().expect("no memory is being simulated")
 }
 
+#[track_caller]
+fn here(order: Ordering) -> Ordering {
+    memory().order_at(Location::caller(), order)
+}
+
+#[track_caller]
 pub(crate) fn fence(order: Ordering) {
-    memory().fence(order);
+    memory().fence(here(order));
 }
 
 #[derive(Debug)]
@@ -50,10 +59,12 @@ impl AtomicU64 {
         memory().access(self.0, Access::Load, order)
     }
 
+    #[track_caller]
     pub fn store(&self, value: u64, order: Ordering) {
-        memory().access(self.0, Access::Store(value), order);
+        memory().access(self.0, Access::Store(value), here(order));
     }
 
+    #[track_caller]
     pub fn compare_exchange(
         &self,
         old: u64,
@@ -61,16 +72,18 @@ impl AtomicU64 {
         success: Ordering,
         failure: Ordering,
     ) -> Result<u64, u64> {
-        let found = memory().access(self.0, Access::Exchange { old, new, failure }, success);
+        let found = memory().access(self.0, Access::Exchange { old, new, failure }, here(success));
         if found == old { Ok(found) } else { Err(found) }
     }
 
+    #[track_caller]
     pub fn fetch_add(&self, amount: u64, order: Ordering) -> u64 {
-        memory().access(self.0, Access::Add(amount), order)
+        memory().access(self.0, Access::Add(amount), here(order))
     }
 
+    #[track_caller]
     pub fn fetch_max(&self, value: u64, order: Ordering) -> u64 {
-        memory().access(self.0, Access::Raise(value), order)
+        memory().access(self.0, Access::Raise(value), here(order))
     }
 
     pub fn fetch_update(

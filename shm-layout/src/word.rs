@@ -21,6 +21,7 @@ impl Word {
 
     /// A load that sees everything written before the value was released.
     #[inline(always)]
+    #[cfg_attr(loom, track_caller)]
     pub fn acquire(&self) -> u64 {
         let value = self.get();
         fence(Acquire);
@@ -36,12 +37,14 @@ impl Word {
 
     /// A store that publishes everything written before it.
     #[inline(always)]
+    #[cfg_attr(loom, track_caller)]
     pub fn release(&self, value: u64) {
         before_store();
         self.0.store(value, Release);
     }
 
     /// Whether the word held `old`, and so now holds `new`. A failure orders nothing.
+    #[cfg_attr(loom, track_caller)]
     pub fn cas(&self, old: u64, new: u64, order: Ordering) -> bool {
         before_store();
         self.0.compare_exchange(old, new, order, Relaxed).is_ok()
@@ -49,12 +52,14 @@ impl Word {
 
     /// Adds, wrapping, and returns the value before.
     #[inline]
+    #[cfg_attr(loom, track_caller)]
     pub fn add(&self, amount: u64, order: Ordering) -> u64 {
         before_store();
         self.0.fetch_add(amount, order)
     }
 
     /// Raises the word to at least `value`.
+    #[cfg_attr(loom, track_caller)]
     pub fn raise(&self, value: u64, order: Ordering) {
         before_store();
         self.0.fetch_max(value, order);
@@ -93,6 +98,7 @@ impl<'a> Words<'a> {
 
     /// See [`Word::acquire`].
     #[inline(always)]
+    #[cfg_attr(loom, track_caller)]
     pub fn acquire(self, index: usize) -> u64 {
         self.0[index].acquire()
     }

@@ -1,0 +1,263 @@
+//! Removing series and kinds, and reusing their ids and their space.
+
+use shmstat_layout::admin::Admin;
+use shmstat_layout::definition::{Definition, Field};
+use shmstat_layout::fault::Fault;
+use shmstat_layout::fold::Effort;
+use shmstat_layout::kind::Kind;
+use shmstat_layout::member::Member;
+use shmstat_layout::totals::Query;
+
+use crate::memory;
+use crate::race::{expect_of_all, race};
+use crate::server::{Process, Segment, lone};
+
+fn remove(process: Process, series: Member) -> bool {
+    process.admin().unwrap().remove_series(series).unwrap()
+}
+
+fn remove_kind_and_collect(process: Process) {
+    assert_eq!(process.admin().unwrap().remove(), Ok(true));
+    process.fold(Effort::Everything);
+}
+
+/// A kind with the series `a`, in which nobody has a block any more.
+fn deserted() -> (Segment, Process) {
+    let segment = Segment::new();
+    let process = segment.worker();
+    segment.dead_worker(&lone(), &["a"], 1);
+    process.fold(Effort::Everything);
+    (segment, process)
+}
+
+/// Reports whether more has been freed since now than a kind's record in the catalog.
+fn fate(segment: Segment) -> impl Fn() -> String {
+    let used = move || {
+        let space = segment.check();
+        space.shared + space.garbage
+    };
+    let before = used();
+    move || if used() + 256 < before { "freed" } else { "kept" }.into()
+}
+
+/// ORDERING(entry-stamped)
+#[test]
+fn an_entry_is_reused_for_the_next_series_with_its_id() {
+    let segment = Segment::new();
+    let process = segment.worker();
+    let entry = process.register(&lone()).entry("a");
+    entry.add(1);
+    race()
+        .thread(move || {
+            assert!(remove(process, entry.series));
+            entry.reused_for("b").add(2);
+        })
+        .thread(move || segment.read())
+        .then(move || assert_eq!(segment.audited(), "b=2"))
+        .expect(&["a=1", "empty", "b=0", "b=2"]);
+}
+
+#[test]
+fn an_update_to_a_removed_series_never_reaches_its_successor() {
+    let segment = Segment::new();
+    let entry = segment.worker().register(&lone()).entry("a");
+    let other = segment.worker().register(&lone());
+    race()
+        .thread(move || entry.add(1))
+        .thread(move || {
+            assert!(remove(other.process, entry.series));
+            other.entry("b").add(2);
+        })
+        .then(move || segment.audited())
+        .expect(&["b=2"]);
+}
+
+#[test]
+fn a_fold_never_adds_a_removed_series_to_its_successor() {
+    let segment = Segment::new();
+    let (user, folder) = (segment.worker().register(&lone()), segment.attach());
+    segment.dead_worker(&lone(), &["a"], 1);
+    let series = user.series("a").unwrap();
+    race()
+        .thread(move || _ = folder.fold(Effort::Routine))
+        .thread(move || {
+            assert!(remove(user.process, series));
+            user.entry("b").add(2);
+        })
+        .then(move || segment.audited())
+        .expect(&["b=2"]);
+}
+
+#[test]
+fn one_of_two_removes_a_series() {
+    let segment = Segment::new();
+    let series = segment.worker().register(&lone()).series("a").unwrap();
+    let remover = |process| move || remove(process, series).to_string();
+    race()
+        .thread(remover(segment.attach()))
+        .thread(remover(segment.attach()))
+        .then(move || assert_eq!(segment.audited(), "empty"))
+        .expect(&["true | false", "false | true"]);
+}
+
+/// One inserter may search while the series is unlinked, its record freed and its row taken again.
+#[test]
+fn a_series_inserted_again_is_there_once() {
+    let segment = Segment::new();
+    let [first, second] = [(); 2].map(|()| segment.worker().register(&lone()));
+    let series = first.series("a").unwrap();
+    race()
+        .thread(move || {
+            assert!(remove(first.process, series));
+            first.process.fold(Effort::Everything);
+            first.series("a").unwrap();
+        })
+        .thread(move || _ = second.series("a").unwrap())
+        .then(move || segment.audited())
+        .depth(1)
+        .expect(&["a=0"]);
+}
+
+/// It comes back in a later row, which the reader has yet to reach.
+#[test]
+fn a_series_that_moves_is_in_a_snapshot_once() {
+    let segment = Segment::new();
+    let user = segment.worker().register(&lone());
+    let entry = user.entry("a");
+    entry.add(1);
+    let later = user.series("b").unwrap();
+    race()
+        .thread(move || {
+            assert!(remove(user.process, entry.series) && remove(user.process, later));
+            assert_eq!(user.series("a").unwrap().id(), later.id());
+        })
+        .thread(move || segment.read())
+        .expect(&["a=1 b=0", "a=1", "b=0", "empty", "a=0"]);
+}
+
+/// ORDERING(vacancy)
+#[test]
+fn a_full_kind_never_loses_a_vacancy() {
+    let segment = Segment::new();
+    let (user, remover) = (segment.worker().register(&lone().series_limit(1)), segment.attach());
+    let series = user.series("a").unwrap();
+    race()
+        .thread(move || assert!(remove(remover, series)))
+        .thread(move || format!("full: {}", user.series("b") == Err(Fault::Full)))
+        .then(move || user.entry("b").add(1))
+        .then(move || assert_eq!(segment.audited(), "b=1"))
+        .expect(&["full: true", "full: false"]);
+}
+
+/// ORDERING(block-reused)
+#[test]
+fn a_removed_series_record_is_reused_under_a_reader() {
+    let segment = Segment::new();
+    let user = segment.worker().register(&lone());
+    let series = user.series("a").unwrap();
+    race()
+        .thread(move || {
+            assert!(remove(user.process, series));
+            user.process.fold(Effort::Everything);
+            user.series("bb").unwrap();
+        })
+        .thread(move || segment.read())
+        .expect(&["a=0", "empty", "bb=0"]);
+}
+
+/// ORDERING(block-reused)
+#[test]
+fn a_removed_kind_s_space_is_reused_under_a_reader() {
+    let (segment, process) = deserted();
+    let other = Definition::new("other").label("l").field(Field::counter("n"));
+    race()
+        .thread(move || {
+            remove_kind_and_collect(process);
+            process.open(&other);
+        })
+        .thread(move || segment.read())
+        .depth(1)
+        .expect(&["a=1", "no kind"]);
+}
+
+/// ORDERING(kind-pinned)
+#[test]
+fn a_pinned_kind_is_not_freed() {
+    let (segment, remover) = deserted();
+    let pinner = segment.attach();
+    race()
+        .thread(move || format!("pinned: {}", pinner.admin().map(std::mem::forget).is_some()))
+        .thread(move || remove_kind_and_collect(remover))
+        .then(fate(segment))
+        .expect(&["pinned: true | kept", "pinned: false | kept", "pinned: false | freed"]);
+}
+
+/// ORDERING(kind-pinned)
+#[test]
+fn a_kind_that_has_just_been_joined_is_not_freed() {
+    let (segment, remover) = deserted();
+    let (joiner, kind, fate) = (segment.worker(), segment.kind().unwrap(), fate(segment));
+    let joined = std::rc::Rc::new(std::cell::Cell::new(false));
+    let told = joined.clone();
+    race()
+        .thread(move || told.set(joiner.open(&lone()).kind() == kind))
+        .thread(move || remove_kind_and_collect(remover))
+        .then(move || match joined.get() {
+            true => format!("joined, {}", fate()),
+            false => "made anew".into(),
+        })
+        .then(move || segment.audit())
+        .depth(1)
+        .expect(&["joined, kept", "made anew"]);
+}
+
+/// The new kind gets the old one's region, where a late store would change its limit.
+///
+/// ORDERING(unpinned)
+#[test]
+fn stores_under_a_pin_come_before_the_next_owner_s() {
+    let (segment, process) = deserted();
+    let (pinner, kind) = (segment.attach(), segment.kind().unwrap());
+    race()
+        .thread(move || {
+            Admin::new(pinner.writer, kind).unwrap().inspect(|admin| admin.set_series_limit(7));
+        })
+        .thread(move || {
+            remove_kind_and_collect(process);
+            process.open(&lone().series_limit(3));
+        })
+        .then(move || segment.totals(Query::default()).unwrap().series_limit.to_string())
+        .depth(1)
+        .expect(&["3"]);
+}
+
+/// ORDERING(unpinned)
+#[test]
+fn a_pin_s_next_holder_pins_its_own_kind() {
+    let (segment, process) = deserted();
+    process.open(&Definition::new("other").field(Field::counter("n")));
+    let other = Kind::find(segment.view(), "other").unwrap().unwrap();
+    let (first, second) = (segment.attach(), segment.attach());
+    race()
+        .thread(move || assert!(Admin::new(first.writer, other).unwrap().is_some()))
+        .thread(move || std::mem::forget(second.admin().unwrap()))
+        .then(move || remove_kind_and_collect(process))
+        .then(fate(segment))
+        .expect(&["kept"]);
+}
+
+/// The kind's creator is stopped at each store, so it may still own the region that others use.
+#[test]
+fn a_removed_kind_stays_for_its_users_whatever_its_creator_does() {
+    let stopped_at = |stores| {
+        let segment = Segment::new();
+        let (creator, process) = (segment.worker(), segment.worker());
+        let finished = memory::run_for(stores, || _ = creator.open(&lone()));
+        let user = process.register(&lone());
+        user.entry("a").add(1);
+        process.fold(Effort::Everything);
+        let race = race().thread(move || remove_kind_and_collect(process)).then(fate(segment));
+        (!finished).then(|| race.then(move || user.close()).then(move || segment.audit()))
+    };
+    expect_of_all((0..).map_while(stopped_at), &["kept"]);
+}

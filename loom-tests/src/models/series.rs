@@ -1,0 +1,137 @@
+//! Inserting into a set: series, and the names of roles, states and waits.
+
+use shmstat_layout::fault::Fault;
+use shmstat_layout::fold::Effort;
+use shmstat_layout::names;
+
+use crate::memory;
+use crate::race::{expect_of_all, race};
+use crate::server::{Segment, User, lone};
+
+/// Reports the id of the series `label`.
+fn insert(user: User<'static>, label: &'static str) -> impl Fn() -> String {
+    move || match user.series(label) {
+        Ok(series) => series.id().to_string(),
+        Err(Fault::Full) => "full".into(),
+        Err(fault) => panic!("{fault}"),
+    }
+}
+
+/// Users of a kind with the series `z`, which has made the first pages, and room for `more`.
+fn users<const N: usize>(more: u32) -> (Segment, [User<'static>; N]) {
+    let segment = Segment::new();
+    let users = [(); N].map(|()| segment.worker().register(&lone().series_limit(1 + more)));
+    users[0].series("z").unwrap();
+    (segment, users)
+}
+
+/// ORDERING(insert-race, cell-ready)
+#[test]
+fn two_inserters_of_one_key_get_one_series() {
+    let (segment, [first, second]) = users(9);
+    race()
+        .thread(insert(first, "a"))
+        .thread(insert(second, "a"))
+        .then(move || assert_eq!(segment.audited(), "a=0 z=0"))
+        .depth(1)
+        .expect(&["2 | 2", "3 | 3"]);
+}
+
+#[test]
+fn three_inserters_of_one_key_get_one_series() {
+    let (segment, [first, second, third]) = users(9);
+    race()
+        .thread(insert(first, "a"))
+        .thread(insert(second, "a"))
+        .thread(insert(third, "a"))
+        .then(move || assert_eq!(segment.audited(), "a=0 z=0"))
+        .depth(1)
+        .expect(&["2 | 2 | 2", "3 | 3 | 3"]);
+}
+
+/// As the set grows, they also race to make its pages and the levels of its index.
+///
+/// ORDERING(page-ready)
+#[test]
+fn two_processes_agree_on_a_name_at_any_size_of_the_set() {
+    let with_names = |count: usize| {
+        let segment = Segment::new();
+        let (first, second) = (segment.attach().writer, segment.attach().writer);
+        (0..count).for_each(|name| _ = names::intern(first, &name.to_string()).unwrap());
+        let intern = |writer| {
+            move || {
+                let id = names::intern(writer, "new").unwrap();
+                assert_eq!(names::intern(writer, "new"), Ok(id));
+                names::name(*writer, id).unwrap().unwrap()
+            }
+        };
+        race().thread(intern(first)).thread(intern(second)).then(move || segment.audit()).depth(1)
+    };
+    expect_of_all([0, 3, 4, 7].map(with_names), &["new | new"]);
+}
+
+#[test]
+fn the_last_place_goes_to_one_of_two_keys() {
+    let (segment, [first, second]) = users(1);
+    race()
+        .thread(insert(first, "a"))
+        .thread(insert(second, "b"))
+        .then(move || segment.audited())
+        .depth(1)
+        .expect(&["2 | full | a=0 z=0", "full | 2 | b=0 z=0"]);
+}
+
+/// ORDERING(member-counted)
+#[test]
+fn the_last_place_serves_both_inserters_of_its_key() {
+    let (segment, [first, second]) = users(1);
+    race()
+        .thread(insert(first, "a"))
+        .thread(insert(second, "a"))
+        .then(move || segment.audited())
+        .depth(1)
+        .expect(&["2 | 2 | a=0 z=0"]);
+}
+
+/// The first is stopped for good before the race, and is alive all the while.
+#[test]
+fn a_stopped_inserter_holds_nobody_up() {
+    let stopped_at = |stores| {
+        let (segment, [stopped, first, second]) = users(1);
+        let finished = memory::run_for(stores, || _ = stopped.series("a"));
+        let race = race().thread(insert(first, "a")).thread(insert(second, "a"));
+        (!finished).then(|| race.then(move || segment.audited()).depth(1))
+    };
+    expect_of_all((0..).map_while(stopped_at), &["2 | 2 | a=0 z=0"]);
+}
+
+/// A fold must keep the record of a dead process's series if that was published.
+#[test]
+fn a_killed_inserter_is_cleared_up_beside_a_live_one() {
+    let killed_at = |stores| {
+        let (segment, [killed, live]) = users(9);
+        let finished = killed.process.die_in(stores, || _ = killed.series("a"));
+        let folder = segment.attach();
+        let race = race()
+            .thread(move || live.entry("a").add(1))
+            .thread(move || _ = folder.fold(Effort::Everything));
+        (!finished).then(|| race.then(move || segment.audited()).depth(1))
+    };
+    expect_of_all((0..).map_while(killed_at), &["a=1 z=0"]);
+}
+
+#[test]
+fn two_evictors_keep_to_the_limit() {
+    let segment = Segment::new();
+    let definition = lone().series_limit(3).evict_by("n");
+    let [first, second] = [(); 2].map(|()| segment.worker().register(&definition));
+    first.entry("hot").add(9);
+    first.entry("warm").add(5);
+    first.entry("cold").add(1);
+    race()
+        .thread(move || _ = insert(first, "a")())
+        .thread(move || _ = insert(second, "b")())
+        .then(move || segment.audited())
+        .depth(1)
+        .expect(&["a=0 b=0 hot=9"]);
+}

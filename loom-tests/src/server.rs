@@ -1,0 +1,355 @@
+//! A segment, its processes and their entries, used as the writer and the reader use them.
+//!
+//! Everything is leaked and `Copy`, so that a race's threads can simply take what they need.
+
+use shmstat_layout::access::{AttachId, Extent, Host, View, Writer};
+use shmstat_layout::account::{Account, Standing};
+use shmstat_layout::admin::Admin;
+use shmstat_layout::definition::{Definition, Field};
+use shmstat_layout::departure::{self, Census};
+use shmstat_layout::entry::{self, Shape, Values, Watch};
+use shmstat_layout::fault::Result;
+use shmstat_layout::fold::{self, Effort, Folded};
+use shmstat_layout::header::Geometry;
+use shmstat_layout::key::Key;
+use shmstat_layout::kind::Kind;
+use shmstat_layout::member::Member;
+use shmstat_layout::simulated::Access;
+use shmstat_layout::slot::{Identity, Slot, Tenant};
+use shmstat_layout::totals::{self, KindTotals, Query, Scratch, SeriesTotals};
+use shmstat_layout::value::Value;
+use shmstat_layout::word::Word;
+use shmstat_layout::{check, slot_table};
+
+use crate::memory;
+
+/// The name of the one kind that most models have.
+pub const KIND: &str = "k";
+
+const MAX_SIZE: u64 = 96 << 10;
+const MAX_PROCESSES: usize = 32;
+const ACTIVITY_BYTES: u32 = 16;
+const DIRTY_CHUNKS: usize = 16;
+/// As an address it is outside the heap, and as a generation it is live.
+const DIRT: u64 = 0x2222_2222_2222_2222;
+
+/// A kind of one counter, whose entries have no sequence.
+pub fn lone() -> Definition {
+    Definition::new(KIND).label("l").field(Field::counter("n"))
+}
+
+/// A kind of two counters, whose entries have two copies.
+pub fn pair() -> Definition {
+    lone().field(Field::counter("m"))
+}
+
+fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    words: &'static [Word],
+    geometry: &'static Geometry,
+    kernel: &'static Kernel,
+}
+
+/// For each attach id, a word that says whether the process has died.
+struct Kernel {
+    deaths: Vec<usize>,
+}
+
+/// A process's host. Its wall clock stands still, at 100 plus the attach id.
+struct Clock(&'static Kernel, u64);
+
+impl Kernel {
+    fn is_alive(&self, process: AttachId) -> bool {
+        self.deaths
+            .get(process.get() as usize)
+            .is_some_and(|&word| memory::acquire_newest(word) == 0)
+    }
+}
+
+impl Extent for Kernel {
+    fn covers(&self, words: usize) -> bool {
+        words as u64 <= MAX_SIZE / 8
+    }
+}
+
+impl Host for Clock {
+    fn is_alive(&self, process: AttachId) -> bool {
+        self.0.is_alive(process)
+    }
+
+    fn extend(&self, _: usize, _: usize) -> bool {
+        true
+    }
+
+    fn wall_clock(&self) -> u64 {
+        self.1
+    }
+}
+
+impl Segment {
+    /// A segment with no heap yet. Since a writer folds before it grows, so does most of its work.
+    pub fn empty(slots: u32) -> Self {
+        memory::install();
+        let geometry = leak(Geometry::new(1, 1, MAX_SIZE, slots, ACTIVITY_BYTES));
+        let words = Vec::from_iter((0..geometry.max_words()).map(|_| Word::default())).leak();
+        geometry.write(words);
+        let deaths = (0..MAX_PROCESSES).map(|_| memory::new_word()).collect();
+        let kernel = leak(Kernel { deaths });
+        Self { words, geometry, kernel }
+    }
+
+    pub fn new() -> Self {
+        Self::with_slots(6)
+    }
+
+    /// A segment that has grown already, and whose free blocks are full of old data.
+    pub fn with_slots(slots: u32) -> Self {
+        let segment = Self::empty(slots);
+        let process = segment.process(AttachId::from_word(MAX_PROCESSES as u64 - 1).unwrap());
+        let mut account = process.open(&lone());
+        while segment.geometry.published_words(segment.view().header())
+            < segment.geometry.words_with(DIRTY_CHUNKS)
+        {
+            account
+                .new_entry(process.writer, 0)
+                .unwrap()
+                .unwrap()
+                .iter()
+                .for_each(|word| word.set(DIRT));
+        }
+        account.close(process.writer).unwrap();
+        process.admin().unwrap().remove().unwrap();
+        process.fold(Effort::Everything);
+        segment
+    }
+
+    pub fn view(self) -> View<'static> {
+        View::new(self.words.into(), self.geometry, self.kernel)
+    }
+
+    pub fn is_alive(self) -> impl FnMut(AttachId) -> bool {
+        move |process| self.kernel.is_alive(process)
+    }
+
+    /// A process without a slot, such as the command.
+    pub fn attach(self) -> Process {
+        self.process(AttachId::take(self.words).unwrap())
+    }
+
+    fn process(self, id: AttachId) -> Process {
+        let host = leak(Clock(self.kernel, 100 + id.get()));
+        Process { segment: self, writer: Writer::new(self.words, self.geometry, id, host) }
+    }
+
+    /// A process with a slot.
+    pub fn worker(self) -> Process {
+        let process = self.attach();
+        process.claim_slot().unwrap();
+        process
+    }
+
+    /// A worker that has added `amount` to each of the series `labels`, and died.
+    pub fn dead_worker(self, definition: &Definition, labels: &[&str], amount: u64) {
+        let process = self.worker();
+        let user = process.register(definition);
+        labels.iter().for_each(|label| user.entry(label).add(amount));
+        process.die();
+    }
+
+    pub fn kind(self) -> Option<Kind> {
+        Kind::find(self.view(), KIND).unwrap()
+    }
+
+    pub fn totals(self, query: Query) -> Option<KindTotals> {
+        let (scratch, is_alive) = (&mut Scratch::default(), &mut self.is_alive());
+        totals::read(self.view(), self.kind()?, query, scratch, is_alive).unwrap()
+    }
+
+    /// Each series' totals, as in `a=1,2 b=3,4`.
+    pub fn read(self) -> String {
+        self.read_with(Query::default(), |series| values(&series.total))
+    }
+
+    pub fn read_with(self, query: Query, show: impl Fn(&SeriesTotals) -> String) -> String {
+        let Some(totals) = self.totals(query) else {
+            return "no kind".into();
+        };
+        let show = |series: &SeriesTotals| {
+            let label = series.labels.first().map_or("fixed", String::as_str);
+            format!("{label}={}{}", show(series), if series.unsettled { "?" } else { "" })
+        };
+        let mut series: Vec<String> = totals.series.iter().map(show).collect();
+        series.sort();
+        if series.is_empty() { "empty".into() } else { series.join(" ") }
+    }
+
+    pub fn census(self) -> Census {
+        departure::census(self.view(), &mut self.is_alive()).unwrap()
+    }
+
+    pub fn exits(self) -> u64 {
+        self.census().exits.iter().sum()
+    }
+
+    pub fn check(self) -> check::Space {
+        check::check(self.view(), &mut self.is_alive()).unwrap()
+    }
+
+    /// Panics unless the segment is sound, and a fold gets all space back once everybody has died.
+    pub fn audit(self) {
+        self.check();
+        let last = self.attach();
+        self.kernel.deaths[..last.writer.id().get() as usize].iter().copied().for_each(die);
+        // The first may retire a definition, and so make garbage.
+        (0..2).for_each(|_| assert!(last.fold(Effort::Everything).ran));
+        let space = self.check();
+        assert_eq!((space.live, space.dead, space.garbage), (0, 0, 0), "space has leaked");
+        assert_eq!(slot_table::owners(self.view()).count(), 0, "a slot has leaked");
+    }
+
+    /// [`Segment::read`], which an [`audit`](Segment::audit) must not change.
+    pub fn audited(self) -> String {
+        let before = self.read();
+        self.audit();
+        assert_eq!(self.read(), before, "folding everybody changed the totals");
+        before
+    }
+}
+
+fn die(word: usize) {
+    memory::access(word, Access::Store(1), std::sync::atomic::Ordering::Release);
+}
+
+pub fn values(values: &[Value]) -> String {
+    let show = |value: &Value| value.as_f64().map_or("-".into(), |number| number.to_string());
+    values.iter().map(show).collect::<Vec<_>>().join(",")
+}
+
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub segment: Segment,
+    pub writer: Writer<'static>,
+}
+
+impl Process {
+    /// Its pid and its thread's id are its attach id.
+    pub fn claim_slot(self) -> Result<(usize, Slot<'static>)> {
+        let pid = self.writer.id().get() as u32;
+        let identity = Identity { pid, ..Identity::default() };
+        slot_table::claim(self.writer, identity, Tenant { thread_id: pid, ..Tenant::default() })
+    }
+
+    pub fn die(self) {
+        die(self.segment.kernel.deaths[self.writer.id().get() as usize]);
+    }
+
+    /// Dies before store number `stores` of `work`, or else after its last. Says whether it finished.
+    pub fn die_in(self, stores: usize, work: impl FnOnce()) -> bool {
+        let finished = memory::run_for(stores, work);
+        self.die();
+        finished
+    }
+
+    pub fn fold(self, effort: Effort) -> Folded {
+        fold::fold(self.writer, effort).unwrap()
+    }
+
+    pub fn admin(self) -> Option<Admin<'static>> {
+        Admin::new(self.writer, self.segment.kind()?).unwrap()
+    }
+
+    pub fn open(self, definition: &Definition) -> Account {
+        Account::open(self.writer, definition).unwrap()
+    }
+
+    /// For setting up. It leaks, so a thread of a race calls [`Process::record`] instead.
+    pub fn register(self, definition: &Definition) -> User<'static> {
+        User {
+            process: self,
+            account: leak(self.open(definition)),
+            shape: Shape::of(&definition.fields),
+        }
+    }
+
+    /// Registers `definition`, and adds `amount` to each counter of the series `label`.
+    pub fn record(self, definition: &Definition, label: &str, amount: u64) {
+        let (account, shape) = (&self.open(definition), Shape::of(&definition.fields));
+        User { process: self, account, shape }.entry(label).add(amount);
+    }
+}
+
+/// A thread's use of one definition.
+#[derive(Clone, Copy)]
+pub struct User<'a> {
+    pub process: Process,
+    pub account: &'a Account,
+    shape: Shape,
+}
+
+impl<'a> User<'a> {
+    pub fn series(self, label: &str) -> Result<Member> {
+        let mut key = Key::default();
+        self.account.start_key(&mut key);
+        key.push(label);
+        self.account.series(self.process.writer, &key, "")
+    }
+
+    pub fn entry(self, label: &str) -> Entry<'a> {
+        self.try_entry(label).expect("the series has been removed")
+    }
+
+    /// A new entry, unless the series or its kind is removed meanwhile.
+    pub fn try_entry(self, label: &str) -> Option<Entry<'a>> {
+        let series = self.series(label).unwrap();
+        // Executions must all start from the same account.
+        let words = self.account.clone().new_entry(self.process.writer, series.id()).unwrap()?;
+        self.refreshed(words, series)
+    }
+
+    fn refreshed(self, words: &'static [Word], series: Member) -> Option<Entry<'a>> {
+        match self.account.refresh(self.process.writer, words, series).unwrap() {
+            Standing::Current(watch) => Some(Entry { user: self, series, words, watch }),
+            Standing::SeriesRemoved | Standing::KindRemoved => None,
+        }
+    }
+
+    pub fn close(self) {
+        self.account.clone().close(self.process.writer).unwrap();
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub user: User<'a>,
+    pub series: Member,
+    words: &'static [Word],
+    watch: Watch<'static>,
+}
+
+impl Entry<'_> {
+    /// The hot path. Says whether the series was still there.
+    pub fn update(self, change: impl Fn(Values)) -> bool {
+        let Self { user, series, words, watch } = self;
+        let there = watch.is_current(user.shape) || user.refreshed(words, series).is_some();
+        if there {
+            entry::update(words, user.shape, change);
+        }
+        there
+    }
+
+    /// Adds to every field.
+    pub fn add(self, amount: u64) {
+        self.update(|values| (0..self.user.shape.width).for_each(|at| values.add(at, amount)));
+    }
+
+    /// The same words, for the series `label`, which must have taken over the id.
+    pub fn reused_for(self, label: &str) -> Self {
+        let series = self.user.series(label).unwrap();
+        assert_eq!(series.id(), self.series.id());
+        self.user.refreshed(self.words, series).unwrap()
+    }
+}
