@@ -1,5 +1,5 @@
 //! Models of shmstat's protocols, run by loom over the shipped source of `shmstat-layout`. The
-//! crate is empty without `--cfg loom`: run `scripts/test-loom`, and see `docs/testing-models.md`.
+//! crate is empty without `--cfg loom`: run `scripts/test-loom`, and see `docs/testing.md`.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -7,7 +7,7 @@
 //! | `race` | Runs threads in every order within bounds, and compares the outcomes |
 //! | `server` | A segment, its processes and their entries |
 //! | `weakening` | Takes one ordering away, for `scripts/weaken-orderings` |
-//! | `models` | The models. Each names the `ORDERING`s without which it fails |
+//! | `models` | The models |
 #![cfg(all(test, loom))]
 #![forbid(unsafe_code)]
 

@@ -37,6 +37,7 @@ pub struct Space {
 pub fn check(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<Space> {
     retry(CHECKS, || {
         // ORDERING(sweep): what that sweep frees was unlinked before we start.
+        // No model: the fence of `for_each_block` comes before any link is followed.
         let sweeps = view.header().acquire(header::SWEEPS);
         let space = check_once(view, is_alive);
         // ORDERING(sweep): pairs with `collect`.

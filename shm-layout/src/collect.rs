@@ -68,6 +68,7 @@ impl<'a> Marks<'a> {
             heap::block_starting_at(view, region).is_some_and(|block| block.is_for(Use::Kind))
         });
         // ORDERING(region-ready): pairs with `Claim::turn_into_region`.
+        // No model: it takes a stale pin, a sweep and a new kind in one race.
         fence(Acquire);
         pinned.into_iter().try_for_each(|region| Region::walk(view, region, self))
     }
@@ -128,6 +129,7 @@ pub(crate) fn collect(writer: Writer) -> Result<bool> {
     if !shared.is_empty() {
         // ORDERING(sweep): a check that starts after this finds no link to what we free. One that
         // started before, and meets a freed block, sees this through `block-free`.
+        // No model: the fence of `add_pinned` has the same effect.
         writer.word(header::SWEEPS).add(1, Release);
         shared.iter().for_each(|block| block.free(writer));
     }

@@ -190,6 +190,7 @@ fn read_rings(view: View, exits: [u64; 2]) -> Result<Vec<Departed>> {
     };
     let cells: Vec<_> = numbers(0).chain(numbers(1)).map(copy).collect();
     // ORDERING(ring-overwritten): pairs with `record`.
+    // No model: `read_exits` fences too, and then looks again.
     fence(Acquire);
     let (_, now) = read_exits(view)?;
     let intact = cells

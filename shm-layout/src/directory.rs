@@ -168,6 +168,7 @@ impl<'a> Directory<'a> {
                 block.words[ROW].set(index as u64);
                 writer.writable(self.header)[ROWS_USED].raise(index as u64 + 1, Relaxed);
                 // ORDERING(block-listed): whoever finds the block finds its header.
+                // No model: the fence of `EntryBlock::claim` has the same effect.
                 if row[BLOCK_LINK].cas(link.0, link.pointing_to(block.address()), Release) {
                     break;
                 }
@@ -199,6 +200,7 @@ impl<'a> Directory<'a> {
             // ORDERING(block-reused, entry-emptied): pairs with `heap::claim` and `entry::restart`.
             fence(Acquire);
             // ORDERING(block-unlisted): pairs with `unlist`.
+            // No model: other acquires come before the exited values are read.
             keep(state, if row.acquire(BLOCK_LINK) == link.0 { Some(result?) } else { None });
         }
         Ok(())

@@ -57,6 +57,7 @@ impl Window {
     /// The ticket of each process whose fold overlapped the window, unless the log has lapped it.
     pub fn close(self, view: View) -> Option<HashMap<AttachId, u64>> {
         // ORDERING(fold-begun): pairs with `begin`.
+        // No model: a ticket matters only to a reader that `copy-ready` has ordered.
         let begun = || view.header().acquire(FOLD_STATE).div_ceil(2);
         let within_log =
             |begun: u64| begun.checked_sub(self.finished).is_some_and(|n| n < LENGTH as u64);

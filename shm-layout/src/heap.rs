@@ -114,6 +114,7 @@ impl<'a> Claim<'a> {
     pub fn turn_into_region(&mut self) {
         self.block.state = Use::Kind.owned_by(self.writer.id);
         // ORDERING(region-ready): a collector that takes the block for a region finds it zeroed.
+        // No model: it takes a stale pin, a sweep and a new kind in one race.
         self.writer.writable(self.block.owner)[0].release(self.block.state);
     }
 
@@ -121,6 +122,7 @@ impl<'a> Claim<'a> {
     pub fn keep_for_entries(self) -> Block<'a> {
         let state = Use::Entries.owned_by(self.writer.id);
         // ORDERING(entries-ready): the collector reads the block's header once it sees this.
+        // No model: a collector that misses the header is covered by `kind-pinned`.
         self.writer.writable(self.block.owner)[0].release(state);
         let block = Block { state, ..self.block };
         std::mem::forget(self);
@@ -214,6 +216,7 @@ fn claim_in(writer: Writer, chunk: usize, class: usize, state: u64) -> Result<Op
             // The chunk may have changed class since we chose it. While we hold a word, it cannot.
             if class_of(*writer, chunk) == Some(class) {
                 // ORDERING(chunk-released): pairs with `release_chunk`.
+                // No model: other fences order the chunk's two users in every race tried.
                 fence(Acquire);
                 return Ok(Some(block_at(*writer, chunk, class, owners, index, state)));
             }
@@ -296,6 +299,7 @@ fn release_chunk(writer: Writer, chunk: usize, owners: &[Word]) {
     let taken = owners.iter().take_while(|owner| owner.cas(0, held, Relaxed)).count();
     if taken == owners.len() {
         // ORDERING(chunk-released): `block-free` for smaller blocks, whose owner words are others.
+        // No model: other fences order the chunk's two users in every race tried.
         writer.writable(chunk_table(*writer))[chunk].release(0);
     }
     // ORDERING(block-free): whoever claims one of these words sees that the class has gone.

@@ -70,6 +70,7 @@ impl<'a> Index<'a> {
             let Some(cells) = cursor.row(view, bucket(hash, level))? else { continue };
             for word in cells.part(0, BUCKET_CELLS).records(1) {
                 // ORDERING(cell-ready, cell-emptied): pairs with `insert` and `forget`.
+                // No model: the way to the member's row has an acquire too.
                 let cell = Cell(word.acquire(0));
                 if cell.0 >> MEMBER_BITS == tag(hash)
                     && let Some(answer) = visit(cell, word)?
@@ -97,9 +98,11 @@ impl<'a> Index<'a> {
                 for level in 0..=deepest {
                     for word in self.table().make_row(writer, bucket(hash, level))? {
                         // ORDERING(cell-ready): the row that `is_stale` reads is at least as new.
+                        // No model: the way to the member's row has an acquire too.
                         let old = Cell(word.acquire());
                         let free = old.0 == 0 || reuse && is_stale(old)?;
                         // ORDERING(cell-ready): whoever finds the cell finds the member in its row.
+                        // No model: the fence of `insert-race` covers for it in every race tried.
                         if old == new || free && word.cas(old.0, new.0, Release) {
                             return Ok(Some(()));
                         }

@@ -290,6 +290,7 @@ pub(crate) fn try_place<'a>(
     let placed = vacant.next(state, record.address());
     record.words[BORN].set(placed.version());
     // ORDERING(member-ready): whoever finds the record finds it whole.
+    // No model: a pending member is met through `cell-ready`, a live one by a later step.
     let won = writer.writable(row)[GENERATION].cas(vacant.0, placed.0, Release);
     won.then(|| Member::new(id, placed.version()))
 }

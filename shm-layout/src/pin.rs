@@ -56,5 +56,6 @@ pub(crate) fn drop_dead(writer: Writer) {
 
 pub(crate) fn pinned_regions<'a>(view: View<'a>) -> impl Iterator<Item = usize> + 'a {
     // ORDERING(unpinned): pairs with the drop of a pin.
+    // No model: `add_pinned` fences before anything is freed.
     pins(view).filter(|pin| pin.acquire(0) != 0).map(|pin| pin.get(1) as usize)
 }

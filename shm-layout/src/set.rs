@@ -52,6 +52,7 @@ impl<'a> Set<'a> {
     /// The highest id that has been used.
     pub fn highest(&self) -> usize {
         // ORDERING(row-ready): pairs with `place_at_end`.
+        // No model: it takes a new page and a vacancy in one race.
         self.header.acquire(HIGHEST).min(MAX_MEMBERS.into()) as usize
     }
 
@@ -178,6 +179,7 @@ impl<'a> Set<'a> {
     /// Puts `record` in a row, as pending. `None` asks the caller to look again.
     fn place(&self, writer: Writer<'a>, record: &Claim, limit: usize) -> Result<Option<Member>> {
         // ORDERING(vacancy): pairs with `try_remove`.
+        // No model: `highest` acquires too, before any row is read.
         let vacancies = self.header.acquire(VACANCIES);
         if vacancies > 0 {
             if let Some(member) = self.place_in_vacancy(writer, record)? {
@@ -226,6 +228,7 @@ impl<'a> Set<'a> {
             let row = self.rows.make_row(writer, id)?;
             let placed = member::try_place(writer, id, row.into(), record, State::Pending);
             // ORDERING(row-ready): whoever counts up to this id finds its page.
+            // No model: it takes a new page and a vacancy in one race.
             self.hint(writer, HIGHEST).raise(id as u64, Release);
             if placed.is_some() {
                 return Ok(placed);
@@ -266,6 +269,7 @@ impl<'a> Set<'a> {
             // ORDERING(member-ready): whoever sees it live sees it indexed and counted among the ids.
             if alone
                 && best.member == candidate
+                // No model: the fence of `insert-race` has the same effect.
                 && writer.writable(best.row)[GENERATION].cas(old, new, Release)
             {
                 // ORDERING(member-counted): whoever finds the set full finds who filled it.

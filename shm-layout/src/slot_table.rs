@@ -27,6 +27,7 @@ fn ever_used(view: View) -> usize {
 
 fn body(view: View, index: usize) -> Result<Option<Words>> {
     // ORDERING(body-ready): pairs with `try_claim`.
+    // No model: the old words would have to hold the new owner's attach id.
     match body_links(view).acquire(index) as usize {
         0 => Ok(None),
         address => view.span(address, slot::body_words(view.geometry().activity_bytes)).map(Some),
@@ -66,6 +67,7 @@ fn try_claim(writer: Writer) -> Result<(usize, Slot)> {
             writer.word(SLOTS_HIGH).raise(index as u64 + 1, Relaxed);
         }
         // ORDERING(slot-free): pairs with `release`.
+        // No model: `body` acquires too, before our first store.
         if !owner.cas(0, writer.id.get(), Acquire) {
             continue;
         }
@@ -75,6 +77,7 @@ fn try_claim(writer: Writer) -> Result<(usize, Slot)> {
                 let claim = heap::claim(writer, slot::body_words(activity_bytes), Use::Slot)?;
                 let words = claim.words;
                 // ORDERING(body-ready): whoever finds the body finds it zeroed.
+                // No model: the old words would have to hold the new owner's attach id.
                 writer.writable(body_links(*writer))[index].release(claim.address() as u64);
                 claim.linked();
                 Ok(words)

@@ -42,10 +42,10 @@ impl<'a> Table<'a> {
     /// The row at `index`, with any page on the way to it made.
     pub fn make_row(&self, writer: Writer<'a>, index: usize) -> Result<&'a [Word]> {
         let page = self.descend(*writer, index / self.rows_per_page, |link, words| {
-            // ORDERING(page-ready): pairs with the exchange below.
-            if link.acquire(0) == 0 {
+            if link.get(0) == 0 {
                 let page = heap::claim(writer, words, Use::Page)?;
                 // ORDERING(page-ready): whoever finds the page finds it zeroed.
+                // No model: in every race tried, old words in a page only look like taken rows.
                 if writer.writable(link)[0].cas(0, page.address() as u64, Release) {
                     page.linked();
                 }
@@ -74,6 +74,7 @@ impl<'a> Table<'a> {
             let words = if pages > 1 { PAGE_WORDS } else { self.rows_per_page * self.width };
             prepare(link, words)?;
             // ORDERING(page-ready): pairs with `make_row`.
+            // No model: in every race tried, old words in a page only look like taken rows.
             let address = link.acquire(0) as usize;
             if address == 0 {
                 return Ok(None);

@@ -97,6 +97,7 @@ pub fn read(
         let reading = read_once(view, kind, query, &mut copies, is_alive);
         scratch.words = copies.words;
         // ORDERING(block-reused): pairs with `heap::claim`. A removed kind's region may be anything.
+        // No model: `current` fences too, and then looks again.
         fence(Acquire);
         if kind.current(view)?.is_none() {
             return Ok(Some(None));
@@ -124,6 +125,7 @@ fn read_once(
     let window = Window::open(view);
     let gathered = gather(view, region, &schema, query, copies, is_alive);
     // ORDERING(block-reused): pairs with `heap::claim`. A retired column may be anything.
+    // No model: each step of `gather` ends in such a fence of its own.
     fence(Acquire);
     if !region.still_has(link, &schema)? {
         return Ok(None);

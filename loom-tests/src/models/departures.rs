@@ -37,7 +37,6 @@ fn a_departure_shows_its_last_activity() {
         .expect(&["0 exits", "1 exits 1:last"]);
 }
 
-/// ORDERING(slot-free, fold-begun)
 #[test]
 fn an_exit_counts_once_during_its_fold() {
     let segment = Segment::new();
@@ -49,7 +48,6 @@ fn an_exit_counts_once_during_its_fold() {
         .expect(&["1 exits 1:a"]);
 }
 
-/// ORDERING(tenure-ended)
 #[test]
 fn an_exit_counts_once_while_its_slot_changes_hands() {
     let segment = Segment::with_slots(1);
@@ -63,8 +61,6 @@ fn an_exit_counts_once_while_its_slot_changes_hands() {
 }
 
 /// The ring keeps one departure in two cells, so the third takes the first one's.
-///
-/// ORDERING(ring-overwritten)
 #[test]
 fn an_overwritten_departure_is_left_out() {
     let segment = Segment::new();
@@ -75,6 +71,7 @@ fn an_overwritten_departure_is_left_out() {
     race()
         .thread(move || _ = folder.fold(Effort::Routine))
         .thread(move || departures(segment))
+        .depth(3)
         .expect(&[
             "3 exits 1:a 3:bb 4:cccccccccccc",
             "3 exits 3:bb 4:cccccccccccc",

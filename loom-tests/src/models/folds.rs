@@ -12,7 +12,6 @@ fn fold(folder: Process) -> impl Fn() {
     move || _ = folder.fold(Effort::Routine)
 }
 
-/// ORDERING(fold-begun, fold-finished, block-unlisted, copy-ready)
 #[test]
 fn a_fold_changes_no_total() {
     let segment = Segment::new();
@@ -38,8 +37,6 @@ fn a_fold_changes_no_total_of_a_series_read_alone() {
 }
 
 /// The second fold writes the copy that the reader may still be in.
-///
-/// ORDERING(copy-changing)
 #[test]
 fn two_folds_in_a_row_change_no_total() {
     let segment = Segment::new();
@@ -113,7 +110,6 @@ fn a_gauge_goes_with_its_process_unless_it_outlives_it() {
         .expect(&["a=5,5", "a=-,5"]);
 }
 
-/// ORDERING(block-reused, block-listed)
 #[test]
 fn a_folded_block_is_reused_under_a_reader() {
     let segment = Segment::new();
@@ -130,8 +126,6 @@ fn a_folded_block_is_reused_under_a_reader() {
 }
 
 /// The same, where the next owner has heard of the fold only through the block's owner word.
-///
-/// ORDERING(block-free, block-reused)
 #[test]
 fn a_folded_block_is_reused_by_a_third_process() {
     let segment = Segment::new();
@@ -145,7 +139,6 @@ fn a_folded_block_is_reused_by_a_third_process() {
         .expect(&["a=1"]);
 }
 
-/// ORDERING(fold-lock)
 #[test]
 fn two_folders_fold_each_process_once() {
     let segment = Segment::new();
@@ -214,8 +207,6 @@ fn one_of_two_takes_over_a_killed_fold() {
 
 /// The log holds four folds. These processes die with nothing but an owner word, so that their
 /// folds have no fences of their own.
-///
-/// ORDERING(log-overwritten)
 #[test]
 fn a_reader_that_the_fold_log_laps_starts_again() {
     let segment = Segment::new();

@@ -52,7 +52,6 @@ fn two_sizes_never_share_a_new_chunk() {
         .expect(&["a×250 z×1"]);
 }
 
-/// ORDERING(block-shared, member-ready, page-ready)
 #[test]
 fn a_sweep_frees_nothing_that_is_being_linked() {
     let segment = Segment::new();
@@ -65,7 +64,6 @@ fn a_sweep_frees_nothing_that_is_being_linked() {
         .expect(&["a×1"]);
 }
 
-/// ORDERING(body-ready)
 #[test]
 fn a_sweep_keeps_a_new_slot_s_body() {
     let segment = Segment::new();
@@ -80,8 +78,6 @@ fn a_sweep_keeps_a_new_slot_s_body() {
 
 /// A chunk of one large block is released, and the name may take a smaller block in it through an
 /// owner word that the large one never used. The worker's last store is to that very block.
-///
-/// ORDERING(chunk-released, block-free)
 #[test]
 fn a_chunk_s_next_user_comes_after_its_last() {
     let (segment, first, collector) = with_a_name(Segment::new());
@@ -102,7 +98,6 @@ fn a_chunk_s_next_user_comes_after_its_last() {
         .expect(&["a×250 z×1"]);
 }
 
-/// ORDERING(sweep, cell-emptied)
 #[test]
 fn a_check_finds_no_damage_in_a_removal_and_its_sweep() {
     let segment = Segment::new();

@@ -11,10 +11,14 @@ const CELLS: usize = 4;
 
 /// Adds a moment in which everything is `number`, unless somebody else has the lease.
 fn record(sampler: Process, number: u32) -> bool {
+    record_in(CELLS, sampler, number)
+}
+
+fn record_in(cells: usize, sampler: Process, number: u32) -> bool {
     let slot = BusySlot { process: number.into(), pid: number, ..BusySlot::default() };
     let moment = Moment { time: number.into(), busy: number, idle: number, slots: vec![slot] };
     let lease = Lease::try_take(sampler.writer);
-    lease.map(|mut lease| history::record(&mut lease, CELLS, &moment).unwrap()).is_some()
+    lease.map(|mut lease| history::record(&mut lease, cells, &moment).unwrap()).is_some()
 }
 
 fn read(segment: Segment) -> String {
@@ -56,6 +60,16 @@ fn two_samplers_take_turns() {
             "true | true | [3, 4]",
             "true | true | [4, 3]",
         ]);
+}
+
+#[test]
+fn the_next_sampler_s_moment_replaces_the_last_one_s() {
+    let (segment, [first, second]) = full_ring();
+    race()
+        .thread(move || _ = record_in(2, first, 3))
+        .thread(move || _ = record_in(2, second, 4))
+        .then(move || read(segment))
+        .expect(&["[3]", "[4]"]);
 }
 
 #[test]

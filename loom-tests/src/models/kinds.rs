@@ -42,7 +42,6 @@ fn two_definitions_registered_together_share_their_common_field() {
         .expect(&["a=3", "a=3,2"]);
 }
 
-/// ORDERING(schema-ready, member-ready)
 #[test]
 fn a_new_kind_is_seen_whole() {
     let segment = segment();
@@ -67,7 +66,6 @@ fn a_registration_killed_at_any_store_is_finished_beside_a_fold() {
     expect_of_all((0..).map_while(killed_at), &["a=1"]);
 }
 
-/// ORDERING(entry-listed)
 #[test]
 fn a_reader_follows_a_redeploy() {
     let segment = Segment::new();
@@ -81,8 +79,6 @@ fn a_reader_follows_a_redeploy() {
 }
 
 /// The old definition's last user has died, and a process that still has that code starts.
-///
-/// ORDERING(version-used)
 #[test]
 fn a_definition_is_not_retired_under_a_new_user() {
     let segment = Segment::new();
@@ -97,8 +93,6 @@ fn a_definition_is_not_retired_under_a_new_user() {
 }
 
 /// A rollback: the reader may be in the retired definition's column, or in the old schema.
-///
-/// ORDERING(block-reused)
 #[test]
 fn a_retired_definition_s_space_is_reused_under_a_reader() {
     let segment = Segment::new();

@@ -1,4 +1,4 @@
-//! The models. An `ORDERING(name)` above one says that it fails if that ordering is weakened.
+//! The models. `scripts/weaken-orderings` shows which of them needs which ordering.
 
 mod departures;
 mod folds;

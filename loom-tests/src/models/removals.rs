@@ -6,6 +6,7 @@ use shmstat_layout::fault::Fault;
 use shmstat_layout::fold::Effort;
 use shmstat_layout::kind::Kind;
 use shmstat_layout::member::Member;
+use shmstat_layout::names;
 use shmstat_layout::totals::Query;
 
 use crate::memory;
@@ -40,7 +41,6 @@ fn fate(segment: Segment) -> impl Fn() -> String {
     move || if used() + 256 < before { "freed" } else { "kept" }.into()
 }
 
-/// ORDERING(entry-stamped)
 #[test]
 fn an_entry_is_reused_for_the_next_series_with_its_id() {
     let segment = Segment::new();
@@ -135,7 +135,6 @@ fn a_series_that_moves_is_in_a_snapshot_once() {
         .expect(&["a=1 b=0", "a=1", "b=0", "empty", "a=0"]);
 }
 
-/// ORDERING(vacancy)
 #[test]
 fn a_full_kind_never_loses_a_vacancy() {
     let segment = Segment::new();
@@ -149,7 +148,6 @@ fn a_full_kind_never_loses_a_vacancy() {
         .expect(&["full: true", "full: false"]);
 }
 
-/// ORDERING(block-reused)
 #[test]
 fn a_removed_series_record_is_reused_under_a_reader() {
     let segment = Segment::new();
@@ -165,7 +163,24 @@ fn a_removed_series_record_is_reused_under_a_reader() {
         .expect(&["a=0", "empty", "bb=0"]);
 }
 
-/// ORDERING(block-reused)
+/// The next owner has heard of the removal only through the block's owner word.
+#[test]
+fn a_removed_series_record_is_reused_by_a_third_process() {
+    let segment = Segment::new();
+    let (user, next) = (segment.worker().register(&lone()), segment.attach());
+    names::intern(next.writer, "first").unwrap();
+    user.process.fold(Effort::Everything);
+    let series = user.series("a").unwrap();
+    race()
+        .thread(move || {
+            assert!(remove(user.process, series));
+            user.process.fold(Effort::Everything);
+        })
+        .thread(move || _ = names::intern(next.writer.frugal(), "second").unwrap())
+        .thread(move || segment.read())
+        .expect(&["a=0", "empty"]);
+}
+
 #[test]
 fn a_removed_kind_s_space_is_reused_under_a_reader() {
     let (segment, process) = deserted();
@@ -180,7 +195,6 @@ fn a_removed_kind_s_space_is_reused_under_a_reader() {
         .expect(&["a=1", "no kind"]);
 }
 
-/// ORDERING(kind-pinned)
 #[test]
 fn a_pinned_kind_is_not_freed() {
     let (segment, remover) = deserted();
@@ -192,7 +206,6 @@ fn a_pinned_kind_is_not_freed() {
         .expect(&["pinned: true | kept", "pinned: false | kept", "pinned: false | freed"]);
 }
 
-/// ORDERING(kind-pinned)
 #[test]
 fn a_kind_that_has_just_been_joined_is_not_freed() {
     let (segment, remover) = deserted();
@@ -212,8 +225,6 @@ fn a_kind_that_has_just_been_joined_is_not_freed() {
 }
 
 /// The new kind gets the old one's region, where a late store would change its limit.
-///
-/// ORDERING(unpinned)
 #[test]
 fn stores_under_a_pin_come_before_the_next_owner_s() {
     let (segment, process) = deserted();
@@ -231,7 +242,6 @@ fn stores_under_a_pin_come_before_the_next_owner_s() {
         .expect(&["3"]);
 }
 
-/// ORDERING(unpinned)
 #[test]
 fn a_pin_s_next_holder_pins_its_own_kind() {
     let (segment, process) = deserted();

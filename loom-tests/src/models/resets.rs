@@ -29,8 +29,6 @@ fn read(segment: Segment) -> String {
 }
 
 /// A count never falls unless the reset is seen too, and the old count never survives it.
-///
-/// ORDERING(entry-emptied, entry-stamped, member-ready)
 #[test]
 fn a_reader_sees_a_reset_with_the_update_after_it() {
     let of_series = |one: bool| {
@@ -104,7 +102,6 @@ fn a_starved_reader_shows_nothing_from_before_a_reset() {
         ]);
 }
 
-/// ORDERING(member-ready)
 #[test]
 fn a_reset_of_extremes_leaves_the_counts() {
     let segment = Segment::new();
@@ -190,7 +187,6 @@ fn share(segment: Segment) -> String {
     })
 }
 
-/// ORDERING(baseline-ready)
 #[test]
 fn a_restarted_view_is_seen_whole() {
     let (segment, _, restart) = viewed();
@@ -200,7 +196,6 @@ fn a_restarted_view_is_seen_whole() {
         .expect(&["a=1 of 1 since 0", "a=0 of 1 since 101"]);
 }
 
-/// ORDERING(baseline-ready, block-shared)
 #[test]
 fn a_collection_keeps_a_new_baseline() {
     let (segment, _, restart) = viewed();
@@ -213,7 +208,6 @@ fn a_collection_keeps_a_new_baseline() {
         .expect(&["a=0 of 1 since 101"]);
 }
 
-/// ORDERING(block-reused)
 #[test]
 fn a_replaced_baseline_is_reused_under_a_reader() {
     let (segment, entry, restart) = viewed();

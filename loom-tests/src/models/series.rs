@@ -25,7 +25,6 @@ fn users<const N: usize>(more: u32) -> (Segment, [User<'static>; N]) {
     (segment, users)
 }
 
-/// ORDERING(insert-race, cell-ready)
 #[test]
 fn two_inserters_of_one_key_get_one_series() {
     let (segment, [first, second]) = users(9);
@@ -35,6 +34,36 @@ fn two_inserters_of_one_key_get_one_series() {
         .then(move || assert_eq!(segment.audited(), "a=0 z=0"))
         .depth(1)
         .expect(&["2 | 2", "3 | 3"]);
+}
+
+/// Where a removed key shares their bucket, they take different cells and so meet in no word.
+#[test]
+fn two_inserters_of_one_key_get_one_series_beside_a_removal() {
+    let removing = |neighbour: usize| {
+        let (segment, [first, second]) = users(9);
+        let neighbour = first.series(&neighbour.to_string()).unwrap();
+        race()
+            .thread(move || _ = insert(first, "a")())
+            .thread(move || {
+                assert_eq!(second.process.admin().unwrap().remove_series(neighbour), Ok(true));
+                insert(second, "a")();
+            })
+            .then(move || segment.audited())
+    };
+    expect_of_all((0..16).map(removing), &["a=0 z=0"]);
+}
+
+#[test]
+fn two_inserters_in_vacant_rows_get_one_series() {
+    let (segment, [first, second]) = users(9);
+    for series in ["x", "y"].map(|label| first.series(label).unwrap()) {
+        first.process.admin().unwrap().remove_series(series).unwrap();
+    }
+    race()
+        .thread(move || _ = insert(first, "a")())
+        .thread(move || _ = insert(second, "a")())
+        .then(move || segment.audited())
+        .expect(&["a=0 z=0"]);
 }
 
 #[test]
@@ -50,8 +79,6 @@ fn three_inserters_of_one_key_get_one_series() {
 }
 
 /// As the set grows, they also race to make its pages and the levels of its index.
-///
-/// ORDERING(page-ready)
 #[test]
 fn two_processes_agree_on_a_name_at_any_size_of_the_set() {
     let with_names = |count: usize| {
@@ -81,7 +108,6 @@ fn the_last_place_goes_to_one_of_two_keys() {
         .expect(&["2 | full | a=0 z=0", "full | 2 | b=0 z=0"]);
 }
 
-/// ORDERING(member-counted)
 #[test]
 fn the_last_place_serves_both_inserters_of_its_key() {
     let (segment, [first, second]) = users(1);

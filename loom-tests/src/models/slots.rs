@@ -68,7 +68,19 @@ fn a_new_slot_is_seen_whole() {
         .expect(&["slot 0 | nobody", "slot 0 | 1 as 0, idle"]);
 }
 
-/// ORDERING(slot-free)
+#[test]
+fn a_new_slot_s_tenant_is_seen_whole_by_itself() {
+    let segment = Segment::new();
+    let process = segment.attach();
+    let tenant = move || slot_table::read_tenant(segment.view(), 0, process.writer.id()).unwrap();
+    race()
+        .thread(move || _ = process.claim_slot())
+        .thread(move || {
+            format!("{:?}", tenant().map(|slot| (slot.identity.pid, slot.tenant.thread_id)))
+        })
+        .expect(&["None", "Some((1, 1))"]);
+}
+
 #[test]
 fn a_slot_s_next_owner_inherits_nothing() {
     let segment = Segment::with_slots(1);
@@ -85,7 +97,6 @@ fn a_slot_s_next_owner_inherits_nothing() {
         .expect(&["nobody", "2 as 0, idle"]);
 }
 
-/// ORDERING(tenure-changing, tenure-ready)
 #[test]
 fn a_reader_never_mixes_two_owners_of_a_slot() {
     let segment = Segment::with_slots(1);
@@ -102,7 +113,6 @@ fn a_reader_never_mixes_two_owners_of_a_slot() {
         .expect(&["1 as 7, old", "nobody", "2 as 0, idle", "2 as 0, new"]);
 }
 
-/// ORDERING(copy-ready, copy-changing)
 #[test]
 fn an_activity_is_seen_whole() {
     let (slot, read) = watched_slot();

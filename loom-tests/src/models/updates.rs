@@ -16,7 +16,6 @@ fn counts(segment: Segment) -> (Vec<u64>, bool) {
     (series.total.iter().map(|value| value.as_u64().unwrap()).collect(), series.unsettled)
 }
 
-/// ORDERING(copy-ready, copy-changing)
 #[test]
 fn an_update_is_seen_whole_or_marked_unsettled() {
     let segment = Segment::new();
@@ -101,7 +100,6 @@ fn a_killed_update_counts_whole_or_not_at_all() {
     expect_of_all((0..=6).map(killed_at), &expected);
 }
 
-/// ORDERING(block-listed, member-ready, cell-ready, row-ready, page-ready)
 #[test]
 fn a_first_use_is_seen_whole() {
     let segment = Segment::new();
@@ -115,8 +113,6 @@ fn a_first_use_is_seen_whole() {
 }
 
 /// Two threads add to their process's value of a gauge, in the steps of the writer's `gauge.rs`.
-///
-/// ORDERING(gauge-ticket)
 #[test]
 fn the_newest_ticket_has_every_change_to_a_gauge() {
     let segment = Segment::new();
