@@ -12,7 +12,7 @@ use crate::cache::Spot;
 use crate::fields::{change_gauge, is_addable, write_observation};
 use crate::gauge::GaugeChange;
 use crate::route::{KindRoute, SeriesRoute};
-use crate::{Definition, FieldType, Number};
+use crate::{Buckets, Definition, FieldType, Number};
 
 /// A number for a field of a kind that was defined at run time. It is converted to the field's own
 /// sort of number; one that does not fit, such as 0.5 in an integer field, is refused.
@@ -221,6 +221,19 @@ impl<'a> Update<'a> {
     #[inline]
     pub fn observe(&mut self, field: usize, value: impl Into<Amount>) {
         self.push(self.layout.observe(field, value.into()));
+    }
+
+    /// Gives a histogram many observations at once, already counted by its own bounds.
+    pub fn observe_buckets(&mut self, field: usize, buckets: &Buckets) {
+        let sum = self.layout.change(field, |field_type, _| match field_type {
+            FieldType::Histogram { bounds } if bounds.len() + 1 == buckets.counts.len() => {
+                is_addable(buckets.sum).then_some(Change::AddFloat(buckets.sum))
+            }
+            _ => None,
+        });
+        let Some((start, sum)) = sum else { return self.push(None) };
+        let counts = buckets.counts.iter().map(|&count| Change::Add(count));
+        self.changes.extend((start..).zip(counts.chain([sum])));
     }
 
     /// Settles the changes of a lone counter into one store, which is what makes them one update.

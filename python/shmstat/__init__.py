@@ -1,0 +1,102 @@
+"""prometheus_client's API for multi-process servers, in shared memory that survives kill -9.
+
+    from shmstat import Counter, make_wsgi_app
+
+    REQUESTS = Counter("requests_total", "Requests answered.", ["route"])
+    REQUESTS.labels("/cart").inc()
+
+Set SHMSTAT_SEGMENT or PROMETHEUS_MULTIPROC_DIR, or call `open`, and any worker serves the totals
+of all. `activity`, `wait`, `progress` and the middleware show what each worker is doing.
+"""
+
+# _settings, _segment      which segment this process records to
+# _kinds                   each metric's place in it
+# _base, _metrics, _flags  the metric classes; _blocks has their timers
+# _collect, _exposition    from the segment to samples and pages; multiprocess is the usual recipe
+# _state, _middleware      activities, waits and progress
+# _registries, _install    sharing prometheus_client's registries, and taking its place
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CONTENT_TYPE_PLAIN_1_0_0,
+    GC_COLLECTOR,
+    PLATFORM_COLLECTOR,
+    PROCESS_COLLECTOR,
+    REGISTRY,
+    CollectorRegistry,
+    GCCollector,
+    Metric,
+    PlatformCollector,
+    ProcessCollector,
+    delete_from_gateway,
+    disable_created_metrics,
+    enable_created_metrics,
+    instance_ip_grouping_key,
+    push_to_gateway,
+    pushadd_to_gateway,
+    write_to_textfile,
+)
+
+from . import multiprocess
+from ._collect import snapshot
+from ._exposition import (
+    MetricsHandler,
+    generate_latest,
+    make_asgi_app,
+    make_wsgi_app,
+    start_http_server,
+    start_wsgi_server,
+)
+from ._flags import Enum, Info
+from ._install import install
+from ._metrics import Counter, Gauge, Histogram, Summary
+from ._middleware import ASGIMiddleware, WSGIMiddleware
+from ._native import __version__ as __version__
+from ._segment import open as open
+from ._segment import set_role
+from ._state import activity, progress, wait
+
+# Without `open`, so that `import *` does not hide the built-in.
+__all__ = [
+    "CONTENT_TYPE_LATEST",
+    "CONTENT_TYPE_PLAIN_0_0_4",
+    "CONTENT_TYPE_PLAIN_1_0_0",
+    "GC_COLLECTOR",
+    "PLATFORM_COLLECTOR",
+    "PROCESS_COLLECTOR",
+    "REGISTRY",
+    "ASGIMiddleware",
+    "CollectorRegistry",
+    "Counter",
+    "Enum",
+    "GCCollector",
+    "Gauge",
+    "Histogram",
+    "Info",
+    "Metric",
+    "MetricsHandler",
+    "PlatformCollector",
+    "ProcessCollector",
+    "Summary",
+    "WSGIMiddleware",
+    "activity",
+    "delete_from_gateway",
+    "disable_created_metrics",
+    "enable_created_metrics",
+    "generate_latest",
+    "install",
+    "instance_ip_grouping_key",
+    "make_asgi_app",
+    "make_wsgi_app",
+    "multiprocess",
+    "progress",
+    "push_to_gateway",
+    "pushadd_to_gateway",
+    "set_role",
+    "snapshot",
+    "start_http_server",
+    "start_wsgi_server",
+    "wait",
+    "write_to_textfile",
+]

@@ -1,0 +1,91 @@
+"""What the environment says about the segment."""
+
+import grp
+import os
+import pwd
+import re
+from dataclasses import dataclass
+
+from . import _native
+
+# It ends in .db so that `rm $PROMETHEUS_MULTIPROC_DIR/*.db` starts the totals afresh, as before.
+FILE_NAME = "shmstat.db"
+
+
+def multiproc_dir() -> str | None:
+    name = "PROMETHEUS_MULTIPROC_DIR"
+    return os.environ.get(name) or os.environ.get(name.lower()) or None
+
+
+def segment_name() -> str | None:
+    """The name or absolute path that the environment gives."""
+    if name := os.environ.get("SHMSTAT_SEGMENT"):
+        return absolute(name)
+    folder = multiproc_dir()
+    return folder and absolute(os.path.join(folder, FILE_NAME))
+
+
+def absolute(name: str | os.PathLike[str]) -> str:
+    """A name as it is, and a path as it will still be right after a change of directory."""
+    return name if isinstance(name, str) and "/" not in name else os.path.abspath(name)
+
+
+def folder_of(name: str) -> str:
+    return os.path.dirname(name) or "/dev/shm"
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to create a segment. What is not given here comes from the environment."""
+
+    mode: int | None = None
+    owner: int | str | None = None
+    group: int | str | None = None
+    max_size: int | None = None
+
+    def open(self, name: str | None) -> _native.Segment:
+        mode = _mode() if self.mode is None else self.mode
+        max_size = _max_size() if self.max_size is None else self.max_size
+        group = _gid(os.environ.get("SHMSTAT_GROUP") or None if self.group is None else self.group)
+        if name and self.owner is None and os.geteuid() == 0:
+            # A root master's folder belongs to the user that its workers will be.
+            try:
+                owner = os.stat(folder_of(name)).st_uid
+                return _native.Segment(name, mode, owner, group, max_size)
+            except OSError:
+                pass  # A container's root may not give files away. Any other error comes again.
+        return _native.Segment(name, mode, _uid(self.owner), group, max_size)
+
+
+def _mode() -> int | None:
+    if not (text := os.environ.get("SHMSTAT_MODE")):
+        return None
+    if not re.fullmatch("(0o?)?[67][0-7]{2}", text):
+        raise ValueError(f"SHMSTAT_MODE must be in octal, from 600 to 777, not {text!r}")
+    return int(text, 8)
+
+
+def _max_size() -> int | None:
+    if not (text := os.environ.get("SHMSTAT_MAX_SIZE")):
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,11}) ?(?:([KMG])(?:i|iB|B)?)?", text, re.IGNORECASE)):
+        raise ValueError(f"SHMSTAT_MAX_SIZE must be bytes, or such as 64M or 2G, not {text!r}")
+    return min(int(match[1]) << 10 * " KMG".index((match[2] or " ").upper()), 2**64 - 1)
+
+
+def _uid(user: int | str | None) -> int | None:
+    if not isinstance(user, str):
+        return user
+    try:
+        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+    except KeyError:
+        raise ValueError(f"the segment cannot have owner {user!r}: no such user") from None
+
+
+def _gid(group: int | str | None) -> int | None:
+    if not isinstance(group, str):
+        return group
+    try:
+        return int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise ValueError(f"the segment cannot have group {group!r}: no such group") from None

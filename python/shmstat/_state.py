@@ -1,0 +1,177 @@
+"""Activities, waits and progress.
+
+A plain thread shows them in its own slot. An asyncio task or a greenlet takes a slot for as long as
+it has any open, so that overlapping requests each have a row. A wait goes to the slot of the task
+that its context came from, so that work handed to a child task or a thread counts for its request.
+"""
+
+import os
+import sys
+import weakref
+from contextvars import ContextVar
+from threading import get_ident
+from typing import NamedTuple
+
+from . import _segment
+from ._blocks import Block
+from ._native import Guard, Segment, TaskSlot
+from ._text import clean
+
+# Further tasks share their thread's slot, so that a busy worker cannot take those of the others.
+_MOST_TASK_SLOTS = 128
+
+# This process's, with the task that took each. A slot lives while a block holds it.
+_task_slots: weakref.WeakKeyDictionary[TaskSlot, int] = weakref.WeakKeyDictionary()
+_inherited: ContextVar[weakref.ref[TaskSlot] | None] = ContextVar("shmstat.slot", default=None)
+
+os.register_at_fork(after_in_child=_task_slots.clear)
+_segment.followers.append(lambda _segment, _carry: _task_slots.clear())
+
+
+def _current_task() -> int | None:
+    """Identifies the running asyncio task or greenlet, without importing either."""
+    asyncio, greenlet = sys.modules.get("asyncio"), sys.modules.get("greenlet")
+    try:
+        if asyncio and asyncio._get_running_loop() and (task := asyncio.current_task()):
+            return id(task)
+        if greenlet and (task := greenlet.getcurrent()).parent is not None:
+            return id(task)
+    except AttributeError:
+        pass  # Another thread is still importing it.
+    return None
+
+
+def _new_slot(segment: Segment, task: int) -> TaskSlot | None:
+    if len(_task_slots) >= _MOST_TASK_SLOTS:
+        return None
+    slot = TaskSlot(segment)
+    _task_slots[slot] = task
+    return slot
+
+
+class _Open(NamedTuple):
+    owner: int
+    guard: Guard
+    slot: TaskSlot | None
+
+
+class _State(Block):
+    """One object may be in use by many threads and tasks at once."""
+
+    _joins_parent = False
+    _open: list[_Open]
+
+    def _guard(self, segment: Segment, slot: TaskSlot | None) -> Guard:
+        raise NotImplementedError
+
+    def _begin(self) -> None:
+        segment, task = _segment.current(), _current_task()
+        reference = _inherited.get()
+        slot = reference() if reference else None
+        taken_by = slot and _task_slots.get(slot)
+        if not taken_by or not (self._joins_parent or taken_by == task):
+            slot = _new_slot(segment, task) if task else None
+            if slot or reference:
+                _inherited.set(weakref.ref(slot) if slot else None)
+        self._open.append(_Open(task or get_ident(), self._guard(segment, slot), slot))
+
+    def __exit__(self, *_: object) -> None:
+        blocks = self._open.copy()
+        if len(blocks) > 1:
+            owner = _current_task() or get_ident()
+            # A generator or a coroutine can be finished by another than began it.
+            blocks = [block for block in blocks if block.owner == owner] or blocks[:1]
+        if blocks:
+            self._open.remove(blocks[-1])
+            blocks[-1].guard.end()
+
+
+class activity(_State):
+    """Shows what this thread or task is doing, as a context manager or a decorator.
+
+    with shmstat.activity("GET /cart"):
+        ...
+    """
+
+    def __init__(self, text: str) -> None:
+        self._open, self._text = [], clean(text)
+
+    def __enter__(self) -> None:
+        self._begin()
+
+    def _for_one_call(self) -> "activity":
+        return activity(self._text)
+
+    def _guard(self, segment: Segment, slot: TaskSlot | None) -> Guard:
+        return Guard.activity(segment, slot, self._text)
+
+
+class wait(_State):
+    """Shows what this thread or task is waiting for, as a context manager or a decorator.
+
+    The name is `class:event`, such as "db:query". Use a fixed set of names: none is ever freed.
+    """
+
+    _joins_parent = True
+
+    def __init__(self, name: str) -> None:
+        self._open, self._name = [], name
+
+    def __enter__(self) -> None:
+        self._begin()
+
+    def _for_one_call(self) -> "wait":
+        return wait(self._name)
+
+    def _guard(self, segment: Segment, slot: TaskSlot | None) -> Guard:
+        return Guard.wait(segment, slot, self._name)
+
+
+class progress(_State):
+    """Shows how far a long job has come, as a context manager or a decorator.
+
+    A `total` of 0 means unknown. Any thread or task may advance the job.
+
+    with shmstat.progress("export", len(rows)) as job:
+        for row in rows:
+            job.advance()
+    """
+
+    def __init__(self, name: str, total: int = 0) -> None:
+        self._open, self._name = [], clean(name)
+        self._first_total = self._total = _units(total)
+        self._phase, self._done = "", 0
+
+    def __enter__(self) -> "progress":
+        self._phase, self._done, self._total = "", 0, self._first_total
+        self._begin()
+        return self
+
+    def advance(self, units: int = 1) -> None:
+        """Adds to the units of work done."""
+        units = _units(units)
+        self._done += units
+        self._publish()
+
+    def set_done(self, done: int) -> None:
+        """Sets the units of work done."""
+        self._done = _units(done)
+        self._publish()
+
+    def set(self, phase: str, done: int, total: int) -> None:
+        """Sets the phase and both numbers."""
+        self._phase, self._done, self._total = clean(phase), _units(done), _units(total)
+        self._publish()
+
+    def _guard(self, segment: Segment, slot: TaskSlot | None) -> Guard:
+        return Guard.progress(segment, slot, self._name, self._total)
+
+    def _publish(self) -> None:
+        for block in self._open[-1:]:
+            block.guard.set_progress(self._phase, self._done, self._total)
+
+
+def _units(count: int) -> int:
+    if not 0 <= count < 2**63:
+        raise ValueError(f"units of work must be from 0 to 2**63 - 1, not {count}")
+    return int(count)

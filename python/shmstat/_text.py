@@ -1,0 +1,24 @@
+"""Users' text on its way in, and warnings on their way out."""
+
+import re
+import sys
+import warnings
+
+_UNFIT = re.compile("[\0\ud800-\udfff]")
+_warned: dict[str, object] = {}
+
+
+def clean(text: str) -> str:
+    """Replaces lone surrogates, which UTF-8 cannot hold, and NULs, which scrapers stumble on."""
+    return _UNFIT.sub("\ufffd", text)
+
+
+def warn_once(message: str) -> None:
+    """Warns at the first call with this message, in the name of the nearest code of the user's."""
+    mine = object()
+    if _warned.setdefault(message, mine) is not mine:
+        return
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(f"shmstat: {message}", RuntimeWarning, stacklevel=level)

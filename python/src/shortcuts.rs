@@ -1,0 +1,215 @@
+//! `inc`, `observe`, `labels` and the like, for their usual arguments.
+//!
+//! Python defines what each method means. A shortcut takes its place in the class, does the usual
+//! case, and hands every other, errors included, to the Python method. Shortcuts are bare C functions,
+//! because PyO3's wrapper costs more than the update does. Each belongs to the very class that users
+//! call it on, because only then does the interpreter call it directly.
+
+use std::ffi::CString;
+use std::ptr::{self, NonNull};
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple, PyType};
+
+use crate::kind::{FIELD, Series};
+
+/// The greatest magnitude that the library adds to a float.
+pub const LARGEST_AMOUNT: f64 = 1e30;
+
+/// One call, as the interpreter made it. Everything in it is borrowed for its duration.
+#[derive(Clone, Copy)]
+struct Call<'py> {
+    py: Python<'py>,
+    series: &'py Series,
+    /// The positional arguments, and then the values of the keywords.
+    args: *const *mut PyObject,
+    positional: usize,
+    /// A tuple of strings, or null.
+    keywords: *mut PyObject,
+}
+
+macro_rules! shortcut {
+    ($fallback:literal, |$call:ident| $usual:expr) => {{
+        unsafe extern "C" fn shortcut(
+            this: *mut PyObject,
+            args: *const *mut PyObject,
+            positional: ffi::Py_ssize_t,
+            keywords: *mut PyObject,
+        ) -> *mut PyObject {
+            // SAFETY: the interpreter calls with the GIL held, and its method descriptor has checked
+            // that `this` is of the class, which `add_shortcut` has checked to be a `Series`.
+            let (py, this) = unsafe {
+                let py = Python::assume_attached();
+                (py, Borrowed::from_ptr(py, this).cast_unchecked::<Series>())
+            };
+            let $call =
+                Call { py, series: this.get(), args, positional: positional as usize, keywords };
+            #[inline(always)]
+            fn usual($call: Call) -> Option<*mut PyObject> {
+                $usual
+            }
+            usual($call).unwrap_or_else(|| $call.fall_back(&this, $fallback))
+        }
+        ($fallback, shortcut as ffi::PyCFunctionFastWithKeywords)
+    }};
+}
+
+/// Replaces the method `name` of `cls`, which is kept under another name for the unusual cases.
+#[pyfunction]
+pub fn add_shortcut(cls: &Bound<PyType>, name: &str, action: &str, doc: &str) -> PyResult<()> {
+    let (fallback, function) = match action {
+        "count" => shortcut!("_any_inc", |call| call.add(1.0, 0.0)),
+        "inc" => shortcut!("_any_inc", |call| call.adjust(1.0)),
+        "dec" => shortcut!("_any_dec", |call| call.adjust(-1.0)),
+        "set" => shortcut!("_any_set", |call| call.set()),
+        "observe" => shortcut!("_any_observe", |call| call.observe()),
+        "labels" => shortcut!("_any_labels", |call| call.child()),
+        _ => return Err(PyValueError::new_err(format!("there is no shortcut {action:?}"))),
+    };
+    if !cls.is_subclass_of::<Series>()? {
+        return Err(PyTypeError::new_err("only a metric has shortcuts"));
+    }
+    // A descriptor needs its definition for as long as the interpreter runs.
+    let definition = Box::leak(Box::new(ffi::PyMethodDef {
+        ml_name: CString::new(name)?.into_raw(),
+        ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: function },
+        ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+        ml_doc: CString::new(doc)?.into_raw(),
+    }));
+    // SAFETY: the class is a type, and the call returns a new reference or sets an error.
+    let descriptor = unsafe {
+        let descriptor = ffi::PyDescr_NewMethod(cls.as_type_ptr(), definition);
+        Bound::from_owned_ptr_or_err(cls.py(), descriptor)?
+    };
+    cls.setattr(fallback, cls.getattr(name)?)?;
+    cls.setattr(name, descriptor)
+}
+
+impl<'py> Call<'py> {
+    #[inline(always)]
+    fn add(self, sign: f64, least: f64) -> Option<*mut PyObject> {
+        let amount = match self.positional == 0 && self.keywords.is_null() {
+            true => 1.0,
+            false => self.number().filter(|amount| (least..=LARGEST_AMOUNT).contains(amount))?,
+        };
+        self.series.record(self.py, |series| series.add(FIELD, sign * amount))?;
+        Some(self.py.None().into_ptr())
+    }
+
+    #[inline(always)]
+    fn adjust(self, sign: f64) -> Option<*mut PyObject> {
+        self.series.adds.get()?;
+        self.add(sign, -LARGEST_AMOUNT)
+    }
+
+    #[inline(always)]
+    fn set(self) -> Option<*mut PyObject> {
+        let value = self.number().filter(|value| !value.is_nan())?;
+        self.series.record(self.py, |series| series.set(FIELD, value))?;
+        Some(self.py.None().into_ptr())
+    }
+
+    #[inline(always)]
+    fn observe(self) -> Option<*mut PyObject> {
+        let value = self.number().filter(|value| value.abs() <= LARGEST_AMOUNT)?;
+        self.series.record(self.py, |series| series.observe(FIELD, value))?;
+        Some(self.py.None().into_ptr())
+    }
+
+    /// The only argument, if it is a plain `float`, or an `int` of up to 64 bits.
+    #[inline(always)]
+    fn number(self) -> Option<f64> {
+        if self.positional != 1 || !self.keywords.is_null() {
+            return None;
+        }
+        // SAFETY: there is one argument, and neither conversion can fail for its exact type.
+        unsafe {
+            let (number, mut overflow) = (*self.args, 0);
+            if ffi::PyFloat_CheckExact(number) != 0 {
+                Some(ffi::PyFloat_AsDouble(number))
+            } else if ffi::PyLong_CheckExact(number) != 0 {
+                let whole = ffi::PyLong_AsLongAndOverflow(number, &mut overflow);
+                (overflow == 0).then_some(whole as f64)
+            } else {
+                None
+            }
+        }
+    }
+
+    /// The child that `labels` has returned before for these plain strings and integers.
+    #[inline(always)]
+    fn child(self) -> Option<*mut PyObject> {
+        let children = self.series.children.get()?;
+        let (names, by_keyword) = (&children.label_names, !self.keywords.is_null());
+        if self.positional + self.keyword_count() != names.len()
+            || by_keyword && self.positional != 0
+        {
+            return None;
+        }
+        let mut level = children.index.as_ptr();
+        for (at, name) in names.iter().enumerate() {
+            let at = if by_keyword { self.keyword(name.as_ptr(), at, names.len())? } else { at };
+            // SAFETY: `at` is below the number of arguments. Every key here and in the index is a
+            // plain string or integer, so no Python code runs, nothing fails, and what is borrowed
+            // stays.
+            unsafe {
+                let value = *self.args.add(at);
+                if ffi::PyUnicode_CheckExact(value) == 0 && ffi::PyLong_CheckExact(value) == 0 {
+                    return None;
+                }
+                level = NonNull::new(ffi::PyDict_GetItemWithError(level, value))?.as_ptr();
+            }
+        }
+        // SAFETY: the index still holds it.
+        Some(unsafe { ffi::Py_NewRef(level) })
+    }
+
+    #[inline(always)]
+    fn keyword_count(self) -> usize {
+        // SAFETY: it is a tuple.
+        if self.keywords.is_null() { 0 } else { unsafe { ffi::Py_SIZE(self.keywords) as usize } }
+    }
+
+    /// The position of `name` among the `count` keywords. It is usually the `likely` one.
+    #[inline(always)]
+    fn keyword(self, name: *mut PyObject, likely: usize, count: usize) -> Option<usize> {
+        // SAFETY: the tuple has `count` items.
+        let keyword = |at: usize| unsafe { ffi::PyTuple_GetItem(self.keywords, at as isize) };
+        if keyword(likely) == name {
+            return Some(likely);
+        }
+        // SAFETY: both are strings, whose comparison cannot fail and runs no Python code.
+        (0..count).find(|&at| unsafe { ffi::PyUnicode_Compare(keyword(at), name) == 0 })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fall_back(self, this: &Bound<'py, Series>, method: &str) -> *mut PyObject {
+        // SAFETY: it is used only for positions below the number of arguments.
+        let argument = |at| unsafe { Bound::from_borrowed_ptr(self.py, *self.args.add(at)) };
+        let call = || {
+            let keywords = PyDict::new(self.py);
+            // SAFETY: it is null or an object.
+            if let Some(names) = unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.keywords) }
+            {
+                for (at, name) in names.cast::<PyTuple>()?.iter().enumerate() {
+                    keywords.set_item(name, argument(self.positional + at))?;
+                }
+            }
+            let positional = PyTuple::new(self.py, (0..self.positional).map(argument))?;
+            this.call_method(method, positional, Some(&keywords))
+        };
+        // PyO3 has not seen this call begin, and must know that the thread is attached.
+        // SAFETY: the interpreter has called us, so it runs, even if it is shutting down.
+        unsafe {
+            Python::attach_unchecked(|py| {
+                call().map(Bound::into_ptr).unwrap_or_else(|error| {
+                    error.restore(py);
+                    ptr::null_mut()
+                })
+            })
+        }
+    }
+}

@@ -1,0 +1,7 @@
+from shmstat import Counter
+
+JOBS = Counter("jobs", "h")
+
+
+def count(amount):
+    JOBS.inc(amount)
