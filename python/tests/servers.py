@@ -11,6 +11,8 @@ import threading
 from support import APPS, BIN, PATIENCE, environment, parse, until
 
 MOST_REQUESTS = 20_000
+# uvicorn's master waits this long, and replaces nobody, if a worker exits as it is being pinged.
+UVICORN_PING = 10
 
 
 @contextlib.contextmanager
@@ -38,7 +40,14 @@ def serving(program, *arguments, **settings):
         fd = listener.fileno()
         usual = {
             "gunicorn": ["--bind", f"fd://{fd}", "--timeout", PATIENCE, "--no-control-socket"],
-            "uvicorn": ["--fd", fd, "--lifespan", "off", "--timeout-worker-healthcheck", PATIENCE],
+            "uvicorn": [
+                "--fd",
+                fd,
+                "--lifespan",
+                "off",
+                "--timeout-worker-healthcheck",
+                UVICORN_PING,
+            ],
         }
         command = [BIN / program, *usual[program], "--workers", 2, "--log-level", "warning"]
         with running([*command, *arguments], [fd], **settings) as master:
