@@ -354,15 +354,24 @@ impl DynamicSeries {
         self.apply_one(self.layout.observe(field, value.into()));
     }
 
+    /// Apart from `apply`, so that the change stays in registers and its variant is known.
     #[inline(always)]
     fn apply_one(&self, change: Option<(usize, Change)>) {
-        match change {
-            Some(change) => self.apply(&mut [change]),
-            None => self.route.kind().opened.count(Shortage::Values),
+        let Some(change) = change else {
+            return self.route.kind().opened.count(Shortage::Values);
+        };
+        let layout = &*self.layout;
+        if !self.route.if_cached(
+            layout.shape,
+            #[inline(always)]
+            |spot| layout.apply(&mut [change], spot),
+        ) {
+            std::hint::cold_path();
+            self.apply(&mut [change]);
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn apply(&self, changes: &mut [(usize, Change)]) {
         let (layout, shape) = (&*self.layout, self.layout.shape);
         if !self.route.if_cached(shape, |spot| layout.apply(changes, spot)) {

@@ -332,10 +332,8 @@ impl<T: Scalar> Collector for Gauge<T> {
 #[derive(Debug, Default)]
 pub struct Histogram {
     first: Option<f64>,
-    /// The first observation's bucket, and that bucket and the sum with it.
-    bucket: usize,
-    count: u64,
-    sum: u64,
+    /// For the first: its bucket, that bucket's new count, and the new sum.
+    prepared: Option<(usize, u64, u64)>,
     more: Option<SmallVec<[f64; 7]>>,
     refused: u32,
 }
@@ -385,18 +383,18 @@ impl Collector for Histogram {
     fn prepare(&mut self, preparation: &mut Preparation, Position { at, bounds, .. }: Position) {
         preparation.refused = preparation.refused.saturating_add(self.refused);
         if let Some(first) = self.first {
-            self.bucket = bucket_of(bounds, first).min(bounds.len());
+            let bucket = bucket_of(bounds, first).min(bounds.len());
             let word = |within| preparation.current.get(at + within);
-            self.count = word(self.bucket).wrapping_add(1);
-            self.sum = float_plus(word(bounds.len() + 1), first);
+            let sum = float_plus(word(bounds.len() + 1), first);
+            self.prepared = Some((bucket, word(bucket).wrapping_add(1), sum));
         }
     }
 
     #[inline(always)]
     fn write(&self, values: Values, Position { at, bounds, .. }: Position) {
-        if self.first.is_some() {
-            values.set(at + self.bucket, self.count);
-            values.set(at + bounds.len() + 1, self.sum);
+        if let Some((bucket, count, sum)) = self.prepared {
+            values.set(at + bucket, count);
+            values.set(at + bounds.len() + 1, sum);
         }
         if let Some(more) = &self.more {
             more.iter().for_each(|&value| {

@@ -172,13 +172,16 @@ impl SeriesRoute {
     /// The hot path: calls `apply` with where an update goes, and says whether this thread knew.
     #[inline(always)]
     pub fn if_cached(&self, shape: Shape, apply: impl FnOnce(Spot)) -> bool {
-        lines::with(|lines| match lines.series.peek(self.id) {
-            Some(spot) if spot.get().watch.is_current(shape) => {
-                apply(spot.get());
-                true
-            }
-            _ => false,
-        })
+        lines::with(
+            #[inline(always)]
+            |lines| match lines.series.peek(self.id) {
+                Some(spot) if spot.get().watch.is_current(shape) => {
+                    apply(spot.get());
+                    true
+                }
+                _ => false,
+            },
+        )
     }
 
     /// See [`KindRoute::look_up`].
