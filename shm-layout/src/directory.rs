@@ -156,6 +156,11 @@ impl<'a> Directory<'a> {
         Self { view, header, rows: Table::new(header, ROW_WORDS) }
     }
 
+    fn rows_used(&self) -> Result<usize> {
+        let used = self.header.get(ROWS_USED) as usize;
+        Budget::default().spend(self.view, used).map(|()| used)
+    }
+
     fn list(&self, writer: Writer<'a>, block: &EntryBlock) -> Result<()> {
         let mut rows = self.rows.cursor();
         for index in 0.. {
@@ -185,8 +190,7 @@ impl<'a> Directory<'a> {
         mut read: impl FnMut(&mut S, Words<'a>, Link, usize) -> Result<T>,
         mut keep: impl FnMut(&mut S, Option<T>),
     ) -> Result<()> {
-        let (used, mut rows) = (self.header.get(ROWS_USED) as usize, self.rows.cursor());
-        Budget::default().spend(self.view, used)?;
+        let (used, mut rows) = (self.rows_used()?, self.rows.cursor());
         for index in 0..used {
             let Some(row) = rows.row(self.view, index)? else {
                 continue;
@@ -275,7 +279,7 @@ impl<'a> Directory<'a> {
 
     /// Unlinks the baselines of blocks that have gone. The caller holds the fold lock.
     pub fn tidy(&self, writer: Writer<'a>) -> Result<()> {
-        let (used, mut rows) = (self.header.get(ROWS_USED) as usize, self.rows.cursor());
+        let (used, mut rows) = (self.rows_used()?, self.rows.cursor());
         for index in 0..used {
             let Some(row) = rows.row(self.view, index)? else {
                 continue;

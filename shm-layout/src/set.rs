@@ -193,8 +193,9 @@ impl<'a> Set<'a> {
         }
         // Every row is taken, yet the members seemed fewer. Finish the insertions in flight, since
         // one may be of our key.
-        let counted = self.header.get(MEMBERS);
-        for id in 1..=self.highest() {
+        let (counted, highest) = (self.header.get(MEMBERS), self.highest());
+        Budget::default().spend(self.view, highest * member::ROW_WORDS)?;
+        for id in 1..=highest {
             if let Some((seen, key)) =
                 self.read(id, Content::key)?.filter(|(seen, _)| !seen.is_live())
             {
