@@ -17,6 +17,7 @@ import timeit
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
 PACKAGES = ("shmstat", "prometheus_client")
 
 # Each with its statement, and its target.
@@ -96,6 +97,11 @@ class Subject:
         while sum(times) < 0.1:
             times.append(timeit.timeit(self.scrape, number=1))
         return min(times)
+
+    def time_scrape_from_rust(self):
+        return float(
+            subprocess.check_output([TARGET / "release/scrape", self.folder / "shmstat.db"])
+        )
 
     def total(self, name):
         lines = self.scrape().decode().splitlines()
@@ -183,8 +189,14 @@ def scraping(work, processes, label_sets, with_histogram, exits=0):
             updates = (processes + exits) * label_sets
             check(call, "requests_total", updates)
             check(call, "latency_seconds_count", updates * with_histogram)
-        times = least(3 if exits else 7, lambda: ours("time_scrape"), lambda: theirs("time_scrape"))
-        row(f"Scrape, {work}", *times, "ms", 1e3, 1 / 100)
+        rust, python, peer = least(
+            3 if exits else 15,
+            lambda: ours("time_scrape_from_rust"),
+            lambda: ours("time_scrape"),
+            lambda: theirs("time_scrape"),
+        )
+        row(f"Scrape from Rust, {work}", rust, peer, "ms", 1e3, 1 / 100)
+        row("The same, from Python", python, peer, "ms", 1e3, 1 / 100)
 
 
 def churn():
@@ -207,13 +219,15 @@ def main():
     recording()
     scraping("64 processes x 1,000 counter series", 64, 1000, False)
     scraping("16 processes x 200 label sets x (counter + histogram)", 16, 200, True)
-    scraping("the same after 100 exits", 16, 200, True, exits=100)
+    scraping("those 16 after 100 exits", 16, 200, True, exits=100)
     churn()
 
 
 def rerun_with_a_release_build():
-    venv = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"), "python", "bench")
-    python = venv.resolve() / "bin" / "python"
+    build = ["cargo", "build", "--quiet", "--locked", "--release", "-p", "shmstat-benches"]
+    subprocess.run([*build, "--bin", "scrape"], cwd=HERE, check=True)
+    venv = TARGET / "python" / "bench"
+    python = venv / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]

@@ -119,7 +119,7 @@ impl Merge {
             Some((counts, has_sum)) => {
                 add_counts(&mut total[..counts], entry);
                 if has_sum {
-                    Sum::from_float(f64::from_bits(entry[counts])).add_to(&mut total[counts..]);
+                    Sum::add_float_to(f64::from_bits(entry[counts]), &mut total[counts..]);
                 }
             }
             // The greater rank, or the newer ticket.

@@ -6,6 +6,8 @@
 
 pub(crate) const WORDS: usize = 4;
 const FRACTION_BITS: i32 = 128;
+/// Adding this to a small float leaves its whole part in the low bits, faster than a cast does.
+const ROUNDER: f64 = (1u64 << 52) as f64;
 const LARGEST: f64 = (1u128 << 126) as f64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,17 @@ impl Sum {
         ]);
     }
 
+    /// Adds `value` to the sum in `words`. Most are whole numbers, which touch only its upper half.
+    #[inline(always)]
+    pub fn add_float_to(value: f64, words: &mut [u64]) {
+        let whole = (value + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits());
+        if whole >= 1 << 51 || whole as i64 as f64 != value {
+            return Self::from_float(value).add_to(words);
+        }
+        let high = Self::load(words).high.saturating_add(whole.into());
+        words[2..WORDS].copy_from_slice(&[high as u64, (high >> 64) as u64]);
+    }
+
     fn negated(self) -> Self {
         let (low, carry) = (!self.low).overflowing_add(1);
         Self { high: (!self.high).wrapping_add(carry.into()), low }
@@ -58,6 +71,9 @@ impl Sum {
 
     /// The nearest float. A greater sum never gives a lesser float.
     pub fn to_float(self) -> f64 {
+        if let (Ok(whole), 0) = (i64::try_from(self.high), self.low) {
+            return whole as f64;
+        }
         let (sign, magnitude) = if self.high < 0 { (-1.0, self.negated()) } else { (1.0, self) };
         let (high, low) = (magnitude.high as u128, magnitude.low);
         let (top, dropped) = match high.leading_zeros() {
@@ -78,7 +94,7 @@ mod tests {
 
     fn total(values: impl IntoIterator<Item = f64>) -> f64 {
         let mut words = [0; WORDS];
-        values.into_iter().for_each(|value| Sum::from_float(value).add_to(&mut words));
+        values.into_iter().for_each(|value| Sum::add_float_to(value, &mut words));
         Sum::load(&words).to_float()
     }
 
@@ -103,6 +119,18 @@ mod tests {
             if a.abs().min(b.abs()) > 1e-22 {
                 assert_eq!(total([a, b]), a + b, "{a} + {b}");
             }
+        }
+    }
+
+    #[test]
+    fn the_short_way_for_whole_numbers_gives_the_same_words() {
+        let edges =
+            (0..70).map(|power| 2f64.powi(power)).flat_map(|edge| [edge - 1.0, edge, edge + 0.5]);
+        for value in edges.flat_map(|value| [value, -value]).chain([f64::NAN, f64::INFINITY]) {
+            let [mut short, mut long] = [[7, 8, u64::MAX, 9]; 2];
+            Sum::add_float_to(value, &mut short);
+            Sum::from_float(value).add_to(&mut long);
+            assert_eq!(short, long, "{value}");
         }
     }
 

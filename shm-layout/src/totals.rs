@@ -12,13 +12,15 @@ use crate::access::{AttachId, Budget, View};
 use crate::definition::{Combine, Definition, FieldType};
 use crate::directory::{CopiedBlock, Copies, Wanted};
 use crate::entry::{Copied, Shape, Stamps, Valid};
-use crate::exited::{Columns, Mark, Plan};
+use crate::exited::{Columns, Mark, Part, Plan};
 use crate::fault::{Fault, Result, retry};
 use crate::fold_log::Window;
 use crate::key::{self, Key};
 use crate::kind::{self, Kind, Region};
 use crate::member::{self, Member, Seen, Times};
+use crate::merge::Merge;
 use crate::schema::Schema;
+use crate::sum::{self, Sum};
 use crate::value::Value;
 use crate::word::{Words, fence};
 
@@ -294,12 +296,23 @@ impl Reading<'_> {
             for block in blocks {
                 let (plan, targets) = (&plans[block.version], self.targets.as_mut_slice());
                 let mut admit = |entry: &Copied| admit(targets, self.first_id, entry, ticket);
-                if block.shape == Shape::SINGLE && width == 1 {
-                    // What the general loop does for one integer counter, in a third of the time.
-                    for entry in copies.entries_as(block, Shape::SINGLE) {
-                        if let Some((position, Valid { counts: true, .. })) = admit(&entry) {
-                            totals[position] = totals[position].saturating_add(entry.values[0]);
-                        }
+                // What the general loop does for a lone counter, in a third of the time.
+                if let ([Part { merge, .. }], Shape::SINGLE) =
+                    (&self.columns.parts[..], block.shape)
+                {
+                    let entries = copies.entries_as(block, Shape::SINGLE);
+                    let counted = entries.filter_map(|entry| match admit(&entry)? {
+                        (at, Valid { counts: true, .. }) => Some((at, entry.values[0])),
+                        _ => None,
+                    });
+                    match merge {
+                        Merge::Count => counted.for_each(|(at, count)| {
+                            totals[at] = totals[at].saturating_add(count);
+                        }),
+                        _ => counted.for_each(|(at, bits)| {
+                            let total = &mut totals.as_chunks_mut::<{ sum::WORDS }>().0[at];
+                            Sum::add_float_to(f64::from_bits(bits), total);
+                        }),
                     }
                     continue;
                 }

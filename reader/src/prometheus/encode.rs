@@ -15,7 +15,8 @@ use prometheus_client::metrics::MetricType as KnownType;
 use prometheus_client::registry::{Registry, Unit};
 
 use super::Format;
-use super::family::{Family, Labels, MetricType, Sample};
+use super::family::{Family, MetricType, Sample};
+use super::labels::Labels;
 use crate::Value;
 
 pub fn family(text: &mut String, mut family: Family, format: Format) {
@@ -157,7 +158,7 @@ fn encode(
 
 impl EncodeLabelSet for Labels {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
-        self.0.iter().try_for_each(|(name, value)| {
+        self.pairs().try_for_each(|(name, value)| {
             let mut label = encoder.encode_label();
             let mut key = label.encode_label_key()?;
             key.write_str(name)?;

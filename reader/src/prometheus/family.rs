@@ -1,34 +1,11 @@
 //! A metric family: what a page holds of one field.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
+use super::labels::Labels;
 use crate::{Buckets, Combine, Value};
 
 pub const SEGMENT_LABEL: &str = "shmstat_segment";
-
-pub type Label = (Arc<str>, Box<str>);
-
-/// A series' labels, which the families of one kind share.
-#[derive(Clone, Debug, Default)]
-pub struct Labels(pub Arc<[Label]>);
-
-impl Labels {
-    /// These labels, and then `more`.
-    pub fn with<N: Into<Arc<str>>>(
-        &self,
-        more: impl IntoIterator<Item = (N, impl AsRef<str>)>,
-    ) -> Self {
-        let more = more.into_iter().map(|(name, value)| (name.into(), value.as_ref().into()));
-        Self(self.0.iter().cloned().chain(more).collect())
-    }
-
-    /// Equal for what Prometheus takes for one series: to it, an empty label is no label.
-    pub fn compare(&self, other: &Self) -> Ordering {
-        let is_set = |label: &&Label| !label.1.is_empty();
-        self.0.iter().filter(is_set).cmp(other.0.iter().filter(is_set))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MetricType {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use shmstat_layout::definition::exported_identifier;
 use shmstat_layout::validate::{is_reserved_label, label_needed_by};
 
-use super::family::{Family, Labels, MetricType, Sample};
+use super::family::{Family, MetricType, Sample};
+use super::labels::{Labels, Sheet};
 use crate::{
     Combine, Definition, ExportedType, Field, FieldType, KindSnapshot, SeriesSnapshot, Value,
 };
@@ -41,24 +42,26 @@ pub fn families(kind: &KindSnapshot, segment: &Labels) -> Vec<Family> {
 /// Sorted here, once, so that each family finds its samples in order.
 fn rows<'a>(kind: &'a KindSnapshot, segment: &Labels) -> Vec<Row<'a>> {
     let definition = &kind.definition;
-    let names: Vec<Arc<str>> =
-        definition.labels.iter().map(|name| exported_identifier(name).into()).collect();
-    let mut free_names = HashMap::new();
-    let mut labels = |series: &'a SeriesSnapshot| {
+    let names = Vec::from_iter(definition.labels.iter().map(|name| exported_identifier(name)));
+    let (mut sheet, mut free_names) = (Sheet::default(), HashMap::new());
+    let labels = |series: &'a SeriesSnapshot| {
         if series.overflow {
-            segment.with([("shmstat_overflow", "true")])
+            sheet.add(segment, [("shmstat_overflow", "true")])
         } else if definition.free_labels {
             let pairs = kind.labels_of(series).map(|(name, value)| {
                 let name = free_names.entry(name).or_insert_with(|| free_name(definition, name));
                 (Arc::clone(name), value)
             });
             // By name, and of two with one name the later.
-            segment.with(pairs.collect::<BTreeMap<_, _>>())
+            sheet.add(segment, pairs.collect::<BTreeMap<_, _>>())
         } else {
-            segment.with(names.iter().cloned().zip(&series.labels))
+            sheet.add(segment, names.iter().zip(&series.labels))
         }
     };
-    let mut rows: Vec<Row> = kind.series.iter().map(|series| (labels(series), series)).collect();
+    let ranges = Vec::from_iter(kind.series.iter().map(labels));
+    let sheet = Arc::new(sheet);
+    let labels = ranges.into_iter().map(|range| Labels(Arc::clone(&sheet), range));
+    let mut rows: Vec<Row> = labels.zip(&kind.series).collect();
     rows.sort_by(|a, b| a.0.compare(&b.0));
     rows
 }
@@ -105,12 +108,12 @@ fn samples(rows: &[Row], at: usize, field: &Field) -> Vec<Sample> {
 /// last, which keeps the states of one set together. Without it, the family is a gauge.
 fn as_state_set(family: &mut Family) {
     for Sample { labels, value, .. } in &mut family.samples {
-        let mut pairs = labels.0.to_vec();
-        pairs.sort_by_key(|(name, _)| **name == *family.name);
-        if pairs.last().is_none_or(|(name, _)| **name != *family.name) {
+        let mut pairs = Vec::from_iter(labels.pairs());
+        pairs.sort_by_key(|&(name, _)| name == family.name);
+        if pairs.last().is_none_or(|&(name, _)| name != family.name) {
             family.metric_type = MetricType::Gauge;
         }
-        (*labels, *value) = (Labels(pairs.into()), Value::Signed(is_on(value).into()));
+        (*labels, *value) = (Labels::default().with(pairs), Value::Signed(is_on(value).into()));
     }
 }
 

@@ -11,18 +11,20 @@
 //! # Ok::<(), shmstat_reader::Error>(())
 //! ```
 //!
-//! `kinds` and `own` turn a snapshot into the families of `family`, which `encode` writes.
+//! `kinds` and `own` turn a snapshot into the families of `family`, with their `labels`, which `encode` writes.
 
 mod encode;
 mod family;
 mod format;
 mod kinds;
+mod labels;
 mod own;
 
 use std::collections::HashMap;
 
-use family::{Family, Labels};
+use family::Family;
 pub use format::Format;
+use labels::Labels;
 
 use crate::{Error, Reader, Snapshot, Usage, Value};
 

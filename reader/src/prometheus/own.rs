@@ -5,7 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use shmstat_layout::validate::RESERVED_PREFIX;
 
-use super::family::{Family, Labels, MetricType};
+use super::family::{Family, MetricType};
+use super::labels::Labels;
 use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, Usage, Value};
 
 impl Family {

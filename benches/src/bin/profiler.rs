@@ -1,0 +1,127 @@
+//! What publishing state costs a worker, and what sampling it costs everybody.
+
+use std::hint::black_box;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::mem::forget;
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use shmstat::reader::SamplerOptions;
+use shmstat::{Reader, Segment};
+use shmstat_benches::work::snapshot;
+use shmstat_benches::{Contender, print_cells, print_head, print_row_with_target, race};
+use shmstat_test_support::{Signal, fork, linger};
+
+const SLOTS: u64 = 1000;
+const SAMPLED_FOR: Duration = Duration::from_secs(5);
+const SPELLS: usize = 101;
+const REQUESTS_IN_A_SPELL: usize = 200;
+
+fn main() {
+    print_head();
+    publishing();
+    sampling(100);
+    sampling(SLOTS);
+    demo_under_a_sampler();
+}
+
+fn publishing() {
+    let segment = Segment::unnamed().unwrap();
+    let (query, text) = (segment.wait_event("db:query").unwrap(), "x".repeat(64));
+    let counts = [const { AtomicU64::new(0) }; 3];
+    let count = |at: usize| _ = counts[at].fetch_add(1, Relaxed);
+    let [wait, one, activity, two] = race([
+        Contender::new("", |_| {
+            let _waiting = query.enter();
+            black_box(());
+        }),
+        Contender::new("one `fetch_add`", |_| count(0)),
+        Contender::new("", |_| {
+            let _request = segment.activity(&text);
+            black_box(());
+        }),
+        Contender::new("a clock read and two `fetch_add`s", |_| {
+            black_box(Instant::now());
+            (1..3).for_each(count);
+        }),
+    ]);
+    let slot = snapshot(&segment).slots.remove(0);
+    assert_eq!((slot.last_wait.unwrap(), slot.activity.unwrap().text), ("db:query".into(), text));
+    assert_eq!(counts.map(AtomicU64::into_inner), [one.calls, two.calls, two.calls]);
+    print_row_with_target("Enter and leave a wait", wait, &[one], 0.5);
+    print_row_with_target("Begin and end a 64-byte activity", activity, &[two], 1.0);
+}
+
+fn cpu_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
+}
+
+fn sampling(processes: u64) {
+    let segment = Segment::unnamed().unwrap();
+    segment.set_thread_role("shmstat").unwrap();
+    let waits = ["db:query", "net:read", "lock:row"].map(|name| segment.wait_event(name).unwrap());
+    let worker = |number: u64| {
+        forget(waits[number as usize % 3].enter());
+        (1..SLOTS / processes).for_each(|_| forget(segment.task_slot().wait(&waits[0])));
+    };
+    let _workers: Vec<_> = (0..processes).map(|number| linger(|| worker(number))).collect();
+    let (mut sampler, before) = (segment.reader().sampler(&SamplerOptions::new()), cpu_time());
+    sampler.run_until(Instant::now() + SAMPLED_FOR).unwrap();
+    let share = (cpu_time() - before).div_duration_f64(SAMPLED_FOR);
+    let profile = sampler.take();
+    assert_eq!(profile.total().samples, SLOTS * profile.ticks);
+    let work = format!("Sample 1,000 slots of {processes} processes at 100 Hz");
+    print_cells(
+        &work,
+        &format!("{:.2}% of a core", 100.0 * share),
+        "a whole core",
+        share,
+        Some(0.05),
+    );
+}
+
+/// Times the demo's answers while a sampler is stopped and running by turns.
+fn demo_under_a_sampler() {
+    let name = format!("shmstat-bench-{}", std::process::id());
+    let mut demo = Command::new(std::env::current_exe().unwrap().with_file_name("shmstat"))
+        .args(["demo", "--no-load", "--workers", "1", "--for", "60s", "--name", &name])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    let announcement = lines.next().unwrap().unwrap();
+    let address = announcement.split('/').nth(2).unwrap();
+    let reader = Reader::open(&name).unwrap();
+    Segment::unlink(&name).unwrap();
+    let sampler = fork(|_| {
+        let mut sampler = reader.sampler(&SamplerOptions::new().hz(1000));
+        sampler.run_until(Instant::now() + Duration::from_secs(60)).unwrap();
+    });
+    let spell = |signal| {
+        sampler.signal(signal);
+        let start = Instant::now();
+        for _ in 0..REQUESTS_IN_A_SPELL {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+            stream.read_to_end(&mut Vec::new()).unwrap();
+        }
+        start.elapsed().as_secs_f64()
+    };
+    let change = |_| 100.0 * (spell(Signal::SIGCONT) / spell(Signal::SIGSTOP) - 1.0);
+    let mut changes = Vec::from_iter((0..SPELLS).map(change));
+    changes.sort_by(f64::total_cmp);
+    let requests = reader.series("http", &["/", "200"]).unwrap().unwrap().series.total[0].as_u64();
+    assert_eq!(requests, Some((2 * SPELLS * REQUESTS_IN_A_SPELL) as u64));
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(demo.id() as i32), Signal::SIGTERM).unwrap();
+    lines.for_each(drop);
+    demo.wait().unwrap();
+    let [low, median, high] = [1, 2, 3].map(|quartile| changes[quartile * SPELLS / 4]);
+    println!(
+        "\nSampling at 1 kHz changes the demo server's time for a request by {median:+.1}%; \
+         half of {SPELLS} trials lie between {low:+.1}% and {high:+.1}%."
+    );
+}
