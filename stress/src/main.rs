@@ -1,5 +1,5 @@
 //! Kills and stops shmstat's writers at random, and checks every snapshot against a ledger that
-//! shmstat has no part in. `docs/testing-stress.md` gives the method.
+//! shmstat has no part in. `docs/testing.md` gives the method.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -12,7 +12,7 @@ const MOST_OPEN: usize = 4096;
 pub(crate) struct Desk {
     pub slot: Slot<'static>,
     /// An activity is copied here only when a newer one takes its place in the slot.
-    activities: Vec<(u64, Option<Activity>)>,
+    activities: Vec<(u64, Option<Box<Activity>>)>,
     jobs: Vec<(u64, Progress)>,
     last_id: u64,
 }
@@ -30,11 +30,11 @@ impl Desk {
     }
 
     #[inline]
-    pub fn begin_activity(&mut self, text: &str) -> GuardId {
+    pub fn begin_activity(&mut self, text: &str, since: u64) -> GuardId {
         if let Some((_, covered @ None)) = self.activities.last_mut() {
-            *covered = self.slot.activity();
+            *covered = self.slot.activity().map(Box::new);
         }
-        self.slot.set_activity(text, false, sys::monotonic_clock());
+        self.slot.set_activity(text, false, since);
         open(&mut self.activities, &mut self.last_id, None)
     }
 

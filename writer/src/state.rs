@@ -153,7 +153,9 @@ pub struct ActivityGuard<O: Owner = ThreadSlot> {
 impl<O: Owner> ActivityGuard<O> {
     #[inline]
     pub(crate) fn begin(owner: O, text: &str) -> Self {
-        Self { id: owner.with_desk(|desk| desk.0.begin_activity(text)), owner }
+        // First, since reading the clock waits for every instruction before it.
+        let since = shmstat_layout::sys::monotonic_clock();
+        Self { id: owner.with_desk(|desk| desk.0.begin_activity(text, since)), owner }
     }
 }
 

@@ -1,5 +1,5 @@
 //! Kills a writer at each store of each operation that changes a segment, and stops it there too.
-//! Run `scripts/test-kills`; `docs/testing-kills.md` says what is checked.
+//! Run `scripts/test-kills`; `docs/testing.md` says what is checked.
 //!
 //! | Modules | Job |
 //! |---|---|

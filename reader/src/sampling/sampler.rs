@@ -1,6 +1,6 @@
 //! Sampling a segment read-only, into a profile in this process's memory.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};

@@ -1,6 +1,6 @@
 //! One look at every slot of the live processes, and what is remembered between looks.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use crate::{Error, Process};
 
 /// A probe is a system call that takes longer the more processes there are, so each process is
 /// probed this often and not at every tick.
-const PROBE_EVERY: Duration = Duration::from_millis(500);
+const PROBE_EVERY: Duration = Duration::from_millis(750);
 /// The first probes after the one at first sight are spread over this many moments.
 const PROBE_PHASES: u32 = 64;
 

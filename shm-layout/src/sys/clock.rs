@@ -7,8 +7,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, SystemTime};
 
-use nix::time::{ClockId, clock_gettime};
-
 const SECOND: i64 = 1_000_000_000;
 /// A change of namespace that moves the clock by less than this goes unnoticed.
 const TOLERANCE: u64 = 1_000_000;
@@ -54,10 +52,13 @@ pub fn both_clocks() -> (u64, u64) {
     (wall, own.saturating_sub_signed(OFFSET.load(SeqCst)))
 }
 
+/// Every activity reads it, and the safe wrapper's copy of the result costs a tenth of that.
 #[inline]
 fn namespace_clock() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC)
-        .map_or(0, |now| (now.tv_sec() * SECOND + now.tv_nsec()) as u64)
+    let mut now = libc::timespec::default();
+    // SAFETY: it writes only to `now`. A failure leaves that at zero.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    (now.tv_sec * SECOND + now.tv_nsec) as u64
 }
 
 fn namespace_offset() -> Option<i64> {
