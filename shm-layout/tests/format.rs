@@ -11,12 +11,14 @@ use shmstat_layout::definition::{Combine, Definition, Field, Number};
 use shmstat_layout::entry::{self, Shape};
 use shmstat_layout::fold::{Effort, fold};
 use shmstat_layout::header::Geometry;
+use shmstat_layout::history::{self, BusySlot, Moment, PastActivity};
 use shmstat_layout::key::Key;
 use shmstat_layout::kind::Kind;
+use shmstat_layout::lease::Lease;
 use shmstat_layout::member::Reset;
 use shmstat_layout::merge::rank;
 use shmstat_layout::shortage::Shortage;
-use shmstat_layout::slot::{Identity, Progress, Tenant};
+use shmstat_layout::slot::{Glance, Identity, Progress, Tenant};
 use shmstat_layout::word::Word;
 use shmstat_layout::{names, slot_table};
 
@@ -99,6 +101,11 @@ fn no_byte_has_moved() {
     admin("every").reset(Reset::Extremes).unwrap();
     admin("every").restart_view(live.id()).unwrap();
     Shortage::SlotDetails.count(&words);
+    let activity = Some(PastActivity { text: "GET /".into(), truncated: true, age: 0xc1 });
+    let glance = Glance { role: 1, state: 2, ..Glance::default() };
+    let slots = vec![BusySlot { process: 0xc2, pid: 0xc3, index: 0xc4, glance, activity }];
+    let mut lease = Lease::try_take(live).unwrap();
+    history::record(&mut lease, 4, &Moment { time: 0xc5, busy: 0xc6, idle: 0xc7, slots }).unwrap();
 
     // Each run of words that are not zero, after its address.
     let mut dump = String::new();

@@ -117,4 +117,5 @@ pub mod __derive {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/recording.md")]
 #[cfg_attr(feature = "metrics-0-25", doc = include_str!("../../docs/metrics-crate.md"))]
+#[cfg_attr(feature = "prometheus", doc = include_str!("../../docs/prometheus.md"))]
 struct Manual;
