@@ -315,7 +315,8 @@ pub struct SeriesSnapshot {
     pub reset_at: Option<SystemTime>,
     /// When its minimums and maximums were last reset alone.
     pub extremes_reset_at: Option<SystemTime>,
-    /// Whether a writer changed it so fast that part of an update may be missing.
+    /// Whether a writer changed it so fast that part of an update may be missing: now or, for
+    /// a share, when its view was restarted.
     pub unsettled: bool,
     /// Each field over all processes, live and exited.
     pub total: Vec<Value>,

@@ -360,6 +360,15 @@ impl Reading<'_> {
                 if let Some((position, valid)) =
                     admit(&mut self.targets, self.first_id, &entry, ticket)
                 {
+                    // A share is no more settled than the baseline that it counts from.
+                    self.targets[entry.series_id() - self.first_id].unsettled |= baseline
+                        .is_some_and(|baseline| {
+                            baseline.unsettled
+                                && baseline
+                                    .stamps
+                                    .valid_at(entry.stamps)
+                                    .is_some_and(|valid| valid.counts)
+                        });
                     entries.push((position, valid, &plans[block.version], entry, baseline));
                 }
             }

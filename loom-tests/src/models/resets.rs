@@ -196,6 +196,25 @@ fn a_restarted_view_is_seen_whole() {
         .expect(&["a=1 of 1 since 0", "a=0 of 1 since 101"]);
 }
 
+/// The baseline is then of two updates, and so is every share that is counted from it.
+#[test]
+fn a_view_that_was_restarted_by_a_starved_reader_is_marked_unsettled() {
+    let segment = Segment::new();
+    let (process, admin) = (segment.worker(), segment.attach());
+    let entry = process.register(&pair()).entry("a");
+    let shares = Query { shares: true, ..Query::default() };
+    let judged = move || match segment.totals(shares).unwrap().series.remove(0) {
+        series if series.unsettled => "unsettled".into(),
+        series => values(&series.shares[0].values),
+    };
+    race()
+        .thread(move || entry.add(1))
+        .thread(move || admin.admin().unwrap().restart_view(process.writer.id()).unwrap())
+        .then(judged)
+        .depth(3)
+        .expect(&["0,0", "1,1", "unsettled"]);
+}
+
 #[test]
 fn a_collection_keeps_a_new_baseline() {
     let (segment, _, restart) = viewed();

@@ -36,21 +36,19 @@ fn two_inserters_of_one_key_get_one_series() {
         .expect(&["2 | 2", "3 | 3"]);
 }
 
-/// Where a removed key shares their bucket, they take different cells and so meet in no word.
+/// The key `7` lies in the bucket of `a`. So they take different cells, and meet in no word.
 #[test]
 fn two_inserters_of_one_key_get_one_series_beside_a_removal() {
-    let removing = |neighbour: usize| {
-        let (segment, [first, second]) = users(9);
-        let neighbour = first.series(&neighbour.to_string()).unwrap();
-        race()
-            .thread(move || _ = insert(first, "a")())
-            .thread(move || {
-                assert_eq!(second.process.admin().unwrap().remove_series(neighbour), Ok(true));
-                insert(second, "a")();
-            })
-            .then(move || segment.audited())
-    };
-    expect_of_all((0..16).map(removing), &["a=0 z=0"]);
+    let (segment, [first, second]) = users(9);
+    let neighbour = first.series("7").unwrap();
+    race()
+        .thread(move || _ = insert(first, "a")())
+        .thread(move || {
+            assert_eq!(second.process.admin().unwrap().remove_series(neighbour), Ok(true));
+            insert(second, "a")();
+        })
+        .then(move || segment.audited())
+        .expect(&["a=0 z=0"]);
 }
 
 #[test]
