@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use shmstat_reader::{Combine, Field, FieldType, KindSnapshot, SeriesSnapshot, Share, Value};
+use shmstat_reader::combine::{self, combination};
+use shmstat_reader::{Field, KindSnapshot, SeriesSnapshot, Share, Value};
 
 /// Makes `labels` the kind's only labels. The overflow series stays apart, as its labels are unknown.
 pub fn group_by(kind: &mut KindSnapshot, labels: &[String]) {
@@ -60,50 +61,8 @@ fn merge_values<'a>(
 ) -> Vec<Value> {
     let fields = fields.iter().enumerate();
     fields
-        .map(|(index, field)| merge_field(field, parts.clone().map(|values| &values[index])))
+        .map(|(index, field)| {
+            combine::all(combination(field), parts.clone().map(|values| &values[index]))
+        })
         .collect()
-}
-
-/// One field's value over several series.
-pub fn merge_field<'a>(field: &Field, values: impl Iterator<Item = &'a Value>) -> Value {
-    let mut values = values.filter(|value| **value != Value::Absent);
-    let first = values.next().cloned().unwrap_or_default();
-    values.try_fold(first, |merged, value| merge(field, merged, value)).unwrap_or_default()
-}
-
-pub fn merge_floats(field: &Field, a: f64, b: f64) -> Option<f64> {
-    match combination(field) {
-        Combine::Latest => None,
-        Combine::Min => Some(a.min(b)),
-        Combine::Max => Some(a.max(b)),
-        _ => Some(a + b),
-    }
-}
-
-/// Series combine as processes do. Which of two series was written last is not known.
-pub fn combination(field: &Field) -> Combine {
-    match field.field_type {
-        FieldType::Gauge { combine, .. } => combine,
-        FieldType::Minimum => Combine::Min,
-        FieldType::Maximum => Combine::Max,
-        _ => Combine::Sum,
-    }
-}
-
-fn merge(field: &Field, merged: Value, next: &Value) -> Option<Value> {
-    Some(match (combination(field), merged, next) {
-        (Combine::Latest, ..) => return None,
-        (Combine::Min, Value::Signed(a), &Value::Signed(b)) => Value::Signed(a.min(b)),
-        (Combine::Max, Value::Signed(a), &Value::Signed(b)) => Value::Signed(a.max(b)),
-        (_, Value::Unsigned(a), &Value::Unsigned(b)) => Value::Unsigned(a.saturating_add(b)),
-        (_, Value::Signed(a), &Value::Signed(b)) => Value::Signed(a.saturating_add(b)),
-        (_, Value::Float(a), &Value::Float(b)) => Value::Float(merge_floats(field, a, b)?),
-        (_, Value::Histogram(mut a), Value::Histogram(b)) => {
-            let counts = a.counts.iter_mut().zip(&b.counts);
-            counts.for_each(|(a, b)| *a = a.saturating_add(*b));
-            a.sum += b.sum;
-            Value::Histogram(a)
-        }
-        _ => return None,
-    })
 }

@@ -31,7 +31,9 @@ class _Metrics:
         }
         labels = ("method", "route")
         self.requests = Counter("requests", "Requests answered.", (*labels, "status"), **where)
-        self.latency = Histogram("latency_seconds", "Time spent answering.", labels, **where)
+        self.latency = Histogram(
+            "latency", "Time spent answering.", labels, unit="seconds", **where
+        )
         self.in_progress = Gauge(
             "requests_in_progress", "Requests being answered.", multiprocess_mode="livesum", **where
         )
@@ -57,6 +59,7 @@ class _Request:
             # A worker that neither forks nor serves the page has no other way to notice a wipe.
             metrics.next_follow = self._start + _SECONDS_BETWEEN_FOLLOWS
             _segment.follow()
+            _segment.default_role("worker")
         self._metrics, self._method = metrics, method if method in _METHODS else "other"
         # What the server answers if the application fails before it has.
         self.status, self.route = 500, ""

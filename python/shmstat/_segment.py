@@ -36,7 +36,7 @@ def open(
     mode: int | None = None,
     owner: int | str | None = None,
     group: int | str | None = None,
-    max_size: int | None = None,
+    max_size: int | str | None = None,
 ) -> None:
     """Records to this segment from now on, and creates it if need be.
 
@@ -57,6 +57,11 @@ def set_role(role: str) -> None:
     global _role
     current().set_role(role)
     _role = role
+
+
+def default_role(role: str) -> None:
+    if _role is None:
+        set_role(role)
 
 
 def current() -> _native.Segment:

@@ -41,11 +41,14 @@ class Options:
     mode: int | None = None
     owner: int | str | None = None
     group: int | str | None = None
-    max_size: int | None = None
+    max_size: int | str | None = None
 
     def open(self, name: str | None) -> _native.Segment:
         mode = _mode() if self.mode is None else self.mode
-        max_size = _max_size() if self.max_size is None else self.max_size
+        size = (
+            os.environ.get("SHMSTAT_MAX_SIZE") or None if self.max_size is None else self.max_size
+        )
+        max_size = _bytes(size) if isinstance(size, str) else size
         group = _gid(os.environ.get("SHMSTAT_GROUP") or None if self.group is None else self.group)
         if name and self.owner is None and os.geteuid() == 0:
             # A root master's folder belongs to the user that its workers will be.
@@ -65,11 +68,11 @@ def _mode() -> int | None:
     return int(text, 8)
 
 
-def _max_size() -> int | None:
-    if not (text := os.environ.get("SHMSTAT_MAX_SIZE")):
-        return None
+def _bytes(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,11}) ?(?:([KMG])(?:i|iB|B)?)?", text, re.IGNORECASE)):
-        raise ValueError(f"SHMSTAT_MAX_SIZE must be bytes, or such as 64M or 2G, not {text!r}")
+        raise ValueError(
+            f"SHMSTAT_MAX_SIZE or max_size must be bytes, or such as 64M or 2G, not {text!r}"
+        )
     return min(int(match[1]) << 10 * " KMG".index((match[2] or " ").upper()), 2**64 - 1)
 
 

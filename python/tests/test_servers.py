@@ -73,7 +73,7 @@ def put_through_its_paces(server, segment, page):
     with stuck_request(server, segment) as pid:
         until(lambda: page.metrics()[IN_PROGRESS] == 1)
         assert re.search(
-            rf"{pid} .*db:lock.*GET /stuck$", shmstat_says("ps", segment), re.MULTILINE
+            rf"{pid} +worker .*db:lock.*GET /stuck$", shmstat_says("ps", segment), re.MULTILINE
         )
     until(lambda: page.metrics()[IN_PROGRESS] == 0)
 

@@ -211,7 +211,7 @@ def test_variables_set_the_mode_group_and_size(folder):
         ("SHMSTAT_MODE", "rw", "SHMSTAT_MODE must be in octal"),
         ("SHMSTAT_MODE", "440", "SHMSTAT_MODE must be in octal"),
         ("SHMSTAT_GROUP", "no-such-group", "no such group"),
-        ("SHMSTAT_MAX_SIZE", "big", "SHMSTAT_MAX_SIZE must be bytes"),
+        ("SHMSTAT_MAX_SIZE", "big", "SHMSTAT_MAX_SIZE or max_size must be bytes"),
         ("SHMSTAT_MAX_SIZE", "1K", "max_size: it must be from"),
         ("SHMSTAT_MAX_SIZE", "99999999999G", "max_size: it must be from"),
     ],

@@ -10,24 +10,27 @@
 //! }
 //! # Ok::<(), shmstat_reader::Error>(())
 //! ```
-//!
-//! | Module | Job |
-//! |---|---|
-//! | `reader` | Opening a segment, and each way to read it |
-//! | `session` | One reading: the layout's raw findings as snapshot types |
-//! | `snapshot` | Those types |
-//! | `shares` | Each process's share of one series |
-//! | `cached` | A view in which each series stays as first read |
-//! | `list` | The segments on this machine |
-//! | `difference` | Changes and rates between two snapshots |
-//! | `files` | Snapshot files, behind the feature of that name |
-//! | `sampling` | Profiles of where the time goes, behind the feature of that name |
-//! | `usage` | CPU time and memory of the attached processes |
-//! | `prometheus` | Prometheus text and OpenMetrics, behind the feature of that name |
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+// | Module | Job |
+// |---|---|
+// | `reader` | Opening a segment, and each way to read it |
+// | `session` | One reading: the layout's raw findings as snapshot types |
+// | `snapshot` | Those types |
+// | `shares` | Each process's share of one series |
+// | `cached` | A view in which each series stays as first read |
+// | `combine` | One field's value over several series |
+// | `list` | The segments on this machine |
+// | `difference` | Changes and rates between two snapshots |
+// | `files` | Snapshot files, behind the feature of that name |
+// | `sampling` | Profiles of where the time goes, behind the feature of that name |
+// | `usage` | CPU time and memory of the attached processes |
+// | `prometheus` | Prometheus text and OpenMetrics, behind the feature of that name |
+
 mod cached;
+#[doc(hidden)]
+pub mod combine;
 mod difference;
 mod error;
 #[cfg(feature = "files")]
@@ -53,10 +56,15 @@ pub use files::{FileError, FileErrorKind};
 pub use list::list;
 pub use reader::{Reader, SeriesReading, SnapshotOptions};
 #[cfg(feature = "sampling")]
-pub use sampling::*;
+pub use sampling::{
+    __sampling, BusySlot, Moment, Profile, ProfileRow, Sampler, SamplerOptions, Tally,
+};
 pub use shmstat_layout::check::Space;
 pub use shmstat_layout::definition::{Combine, Definition, ExportedType, Field, FieldType, Number};
 pub use shmstat_layout::sys::OpenError;
 pub use shmstat_layout::value::{Buckets, Value};
-pub use snapshot::*;
+pub use snapshot::{
+    ActivitySnapshot, Departure, Exits, KindSnapshot, Process, ProgressSnapshot, SegmentInfo,
+    SeriesSnapshot, Share, Shortages, SlotSnapshot, Snapshot, StateSnapshot,
+};
 pub use usage::Usage;

@@ -14,6 +14,17 @@ use crate::session::{FileExtent, Session};
 use crate::{CachedView, Definition, Error, KindSnapshot, SeriesSnapshot, Snapshot, Space, Value};
 
 /// A segment, mapped read-only. It can be shared between threads, and kept across `fork`.
+///
+/// ```no_run
+/// use shmstat_reader::{Reader, SnapshotOptions};
+///
+/// let reader = Reader::open("shop")?;
+/// let options = SnapshotOptions::new().kinds(&|name| name == "http").shares(true);
+/// for series in reader.snapshot_with(&options)?.kinds.iter().flat_map(|kind| &kind.series) {
+///     println!("{:?}: {:?}, from {} live processes", series.labels, series.total, series.shares.len());
+/// }
+/// # Ok::<(), shmstat_reader::Error>(())
+/// ```
 pub struct Reader {
     pub(crate) file: Arc<SegmentFile>,
     /// Kept so that a repeated snapshot does not fault in fresh memory for its copies.
@@ -25,6 +36,21 @@ pub struct Reader {
 pub struct SnapshotOptions<'a> {
     kinds: Option<&'a dyn Fn(&str) -> bool>,
     shares: bool,
+}
+
+impl fmt::Debug for SnapshotOptions<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("SnapshotOptions")
+            .field("shares", &self.shares)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Clone for Reader {
+    fn clone(&self) -> Self {
+        Self::of_file(Arc::clone(&self.file))
+    }
 }
 
 impl<'a> SnapshotOptions<'a> {

@@ -123,7 +123,7 @@ impl Definition {
     }
 
     /// The name of `field`'s metric family: `kind_field_unit`, unless the field gives its own.
-    /// Samples add the suffixes of [`Field::sample_suffixes`].
+    /// Samples add suffixes, such as `_total`.
     pub fn exported_name(&self, field: &Field) -> String {
         if let Some(name) = &field.exported_name {
             return name.clone();
@@ -268,6 +268,7 @@ impl Field {
 
     /// Whether `other` would carry on this field's totals: only its help or its export differs,
     /// or one of the two names no unit.
+    #[doc(hidden)]
     pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.name, &self.field_type, self.number)
             == (&other.name, &other.field_type, other.number)
@@ -283,6 +284,7 @@ impl Field {
     }
 
     /// What the names of this field's exported samples add to the name of its family.
+    #[doc(hidden)]
     pub fn sample_suffixes(&self) -> &'static [&'static str] {
         match (&self.field_type, self.exported_type) {
             (_, ExportedType::Summary) => &["_count", "_sum", "_created"],
@@ -319,7 +321,7 @@ pub enum FieldType {
 }
 
 /// The sort of number that a field holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Number {
     /// `u64` in a counter, `i64` elsewhere.
     Integer,
@@ -328,7 +330,7 @@ pub enum Number {
 }
 
 /// How the values that processes give a gauge make its total.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Combine {
     /// Their sum.
@@ -344,7 +346,7 @@ pub enum Combine {
 }
 
 /// The metric type that an export gives a field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ExportedType {
     /// Counters and histograms as such; everything else as a gauge.

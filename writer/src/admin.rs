@@ -12,13 +12,22 @@ use shmstat_layout::validate;
 use crate::{Error, Segment};
 
 /// What a reset or removal acts on. What is not there is not an error: it is just not counted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// ```
+/// # let segment = shmstat::Segment::unnamed()?;
+/// use shmstat::Selection;
+///
+/// segment.reset(&Selection::kind("jobs"))?;
+/// segment.remove(&Selection::matching("http", &[("status", "404")]))?;
+/// # Ok::<(), shmstat::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Selection {
     kind: Option<String>,
     series: Option<Which>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Which {
     Exactly(Vec<String>),
     Matching(Vec<(String, String)>),

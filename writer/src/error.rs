@@ -82,8 +82,7 @@ pub enum Error {
         /// What is wrong.
         cause: String,
     },
-    /// The segment could not be read for a checkpoint or a sample.
-    #[cfg(any(feature = "files", feature = "sampling"))]
+    /// The segment could not be read.
     #[error(transparent)]
     Read(#[from] shmstat_reader::Error),
     /// A snapshot file could not be saved or loaded.

@@ -81,6 +81,10 @@ pub trait Collector: Default {
 
 /// A number that a field can hold.
 #[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "a gauge, minimum or maximum cannot hold `{Self}`",
+    note = "use `i64`, which is the default, or `f64`"
+)]
 pub trait Scalar: Copy + Default {
     const NUMBER: Number;
     fn bits(self) -> u64;

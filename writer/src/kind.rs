@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use shmstat_layout::entry::{self, Shape, Values};
 use shmstat_layout::shortage::Shortage;
-use shmstat_reader::{KindSnapshot, SeriesSnapshot};
+use shmstat_reader::{KindSnapshot, SeriesSnapshot, combine};
 
 use crate::cache::{Spot, is_short};
 use crate::fields::Preparation;
@@ -22,34 +22,32 @@ pub trait Kind: Sized + 'static {
     /// Its description, as the segment will hold it.
     fn definition() -> Definition;
 
-    /// The totals of one series in `snapshot`; in a kind with a role label, of the first role found.
+    /// The totals of one series in `snapshot`. In a kind with a role label they are over all roles,
+    /// which combine as processes do; a `latest` gauge then has no value if several roles have one.
     ///
     /// `None` if there is no such series, or if the snapshot's definition lacks one of these fields.
     fn totals(snapshot: &Snapshot, labels: Self::Labels<'_>) -> Option<Self::Totals> {
-        let labels = labels.to_strings();
-        Self::all_totals(snapshot)
-            .find(|(series, _)| !series.overflow && series.labels.starts_with(&labels))
-            .map(|(_, totals)| totals)
+        let (kind, positions) = find(snapshot, &Self::definition())?;
+        let labels = Vec::from_iter(
+            labels.values().as_ref().iter().map(|value| value.with_text(str::to_owned)),
+        );
+        let is_wanted =
+            |series: &&SeriesSnapshot| !series.overflow && series.labels.starts_with(&labels);
+        let found = Some(Vec::from_iter(kind.series.iter().filter(is_wanted)))
+            .filter(|found| !found.is_empty())?;
+        let total = |at: usize| {
+            let values = found.iter().filter_map(|series| series.total.get(at));
+            combine::all(combine::combination(&kind.definition.fields[at]), values)
+        };
+        Self::read(&mut Vec::from_iter(positions.into_iter().map(total)).iter())
     }
 
     /// Each series of this kind in `snapshot`, with its totals.
     fn all_totals(snapshot: &Snapshot) -> impl Iterator<Item = (&SeriesSnapshot, Self::Totals)> {
-        let ours = Self::definition();
-        let kind = snapshot.kind(&ours.name).filter(|kind| kind.definition.labels == ours.labels);
-        let positions = |kind: &KindSnapshot| -> Option<Vec<usize>> {
-            let theirs = &kind.definition.fields;
-            ours.fields
-                .iter()
-                .map(|field| theirs.iter().position(|their| their.is_same_as(field)))
-                .collect()
-        };
-        let found = kind.and_then(|kind| Some((kind, positions(kind)?)));
-        found.into_iter().flat_map(|(kind, positions)| {
+        find(snapshot, &Self::definition()).into_iter().flat_map(|(kind, positions)| {
             kind.series.iter().filter_map(move |series| {
-                Some((
-                    series,
-                    Self::read(&mut positions.iter().filter_map(|&at| series.total.get(at)))?,
-                ))
+                let mut values = positions.iter().filter_map(|&at| series.total.get(at));
+                Some((series, Self::read(&mut values)?))
             })
         })
     }
@@ -76,7 +74,29 @@ impl<'a, F: FnOnce(&'a ()) -> R, R> Returns<'a> for F {
     type Output = R;
 }
 
+/// The kind in `snapshot`, and where it has each field of `ours`.
+fn find<'s>(snapshot: &'s Snapshot, ours: &Definition) -> Option<(&'s KindSnapshot, Vec<usize>)> {
+    let kind = snapshot.kind(&ours.name).filter(|kind| kind.definition.labels == ours.labels)?;
+    let position = |field| kind.definition.fields.iter().position(|their| their.is_same_as(field));
+    Some((kind, ours.fields.iter().map(position).collect::<Option<_>>()?))
+}
+
 /// A registered kind. It works in any thread, task or forked child.
+///
+/// ```
+/// # let segment = shmstat::Segment::unnamed()?;
+/// use shmstat::{Counter, Kind};
+///
+/// /// A kind with no labels, and so one series.
+/// #[derive(Kind)]
+/// struct Cache { hits: Counter, misses: Counter }
+///
+/// let cache = segment.register::<Cache>()?;
+/// cache.update((), |m| m.hits.inc());
+/// let totals = Cache::totals(&segment.reader().snapshot()?, ());
+/// assert_eq!(totals, Some(CacheTotals { hits: 1, misses: 0 }));
+/// # Ok::<(), shmstat::Error>(())
+/// ```
 pub struct Handle<K> {
     pub(crate) route: KindRoute,
     pub(crate) kind: PhantomData<fn() -> K>,
@@ -132,6 +152,22 @@ impl<K: Kind> Handle<K> {
 
 /// One series of a registered kind: the fastest way to record. It works in any thread, task or
 /// forked child. If the series is removed, the next update starts it again from zero.
+///
+/// ```
+/// # let segment = shmstat::Segment::unnamed()?;
+/// use shmstat::{Counter, Kind, Labels};
+///
+/// #[derive(Labels)]
+/// struct Queue<'a> { queue: &'a str }
+///
+/// #[derive(Kind)]
+/// #[kind(labels = Queue)]
+/// struct Jobs { done: Counter }
+///
+/// let mail = segment.register::<Jobs>()?.series(Queue { queue: "mail" });
+/// mail.update(|m| m.done.inc());
+/// # Ok::<(), shmstat::Error>(())
+/// ```
 pub struct Series<K> {
     route: SeriesRoute,
     kind: PhantomData<fn() -> K>,

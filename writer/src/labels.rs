@@ -11,11 +11,6 @@ pub trait Labels {
 
     /// A value for each name, in the same order.
     fn values(&self) -> impl AsRef<[LabelValue<'_>]>;
-
-    /// The values as readers show them.
-    fn to_strings(&self) -> Vec<String> {
-        self.values().as_ref().iter().map(|value| value.with_text(str::to_owned)).collect()
-    }
 }
 
 impl Labels for () {
@@ -40,6 +35,18 @@ pub enum LabelValue<'a> {
 }
 
 /// A type that can be a label's value. Implement it for your own enums.
+///
+/// ```
+/// use shmstat::{Label, LabelValue};
+///
+/// enum Outcome { Hit, Miss }
+///
+/// impl Label for Outcome {
+///     fn label_value(&self) -> LabelValue<'_> {
+///         LabelValue::Text(match self { Self::Hit => "hit", Self::Miss => "miss" })
+///     }
+/// }
+/// ```
 pub trait Label {
     /// The value.
     fn label_value(&self) -> LabelValue<'_>;
@@ -70,7 +77,7 @@ impl<T: Label + ?Sized> Label for &T {
 }
 
 impl LabelValue<'_> {
-    fn with_text<T>(self, take: impl FnOnce(&str) -> T) -> T {
+    pub(crate) fn with_text<T>(self, take: impl FnOnce(&str) -> T) -> T {
         match self {
             Self::Text(text) => take(text),
             Self::Unsigned(number) => take(itoa::Buffer::new().format(number)),

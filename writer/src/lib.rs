@@ -35,18 +35,18 @@
 //! ```
 //!
 //! Set-up can fail; recording cannot. What has nowhere to go is counted in [`Shortages`].
-//!
-//! | Modules | Job |
-//! |---|---|
-//! | `segment`, `options`, `restore`, `admin` | Opening and creating; resets and removals |
-//! | `checkpoint` | Carrying totals across a reboot, behind the feature `files` |
-//! | `sampling` | The always-on sampler, behind the feature of that name |
-//! | `facade` | The recorder for `metrics`, behind the features `metrics-0-24` and `metrics-0-25` |
-//! | `kind`, `fields`, `buckets`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
-//! | `state`, `task`, `desk` | Roles, states, activities, waits and progress |
-//! | `route`, `lines`, `cache`, `gauge` | From a handle to this thread's entry |
-//! | `process`, `attachment`, `thread`, `seat` | What each process and thread holds, across `fork` |
 #![warn(missing_docs)]
+
+// | Modules | Job |
+// |---|---|
+// | `segment`, `options`, `restore`, `admin` | Opening and creating; resets and removals |
+// | `checkpoint` | Carrying totals across a reboot, behind the feature `files` |
+// | `sampling` | The always-on sampler, behind the feature of that name |
+// | `facade` | The recorder for `metrics`, behind the features `metrics-0-24` and `metrics-0-25` |
+// | `kind`, `fields`, `buckets`, `labels`, `dynamic` | Declaring kinds, and collecting an update |
+// | `state`, `task`, `desk` | Roles, states, activities, waits and progress |
+// | `route`, `lines`, `cache`, `gauge` | From a handle to this thread's entry |
+// | `process`, `attachment`, `thread`, `seat` | What each process and thread holds, across `fork` |
 
 mod admin;
 mod attachment;
@@ -88,7 +88,7 @@ pub use kind::{Handle, Kind, Series};
 pub use labels::{Label, LabelValue, Labels};
 pub use options::SegmentOptions;
 #[cfg(feature = "sampling")]
-pub use sampling::{Sampling, SamplingOptions};
+pub use sampling::{AlwaysOnOptions, AlwaysOnSampler};
 pub use segment::Segment;
 #[cfg(feature = "derive")]
 pub use shmstat_derive::{Kind, Labels};

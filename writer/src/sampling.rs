@@ -24,21 +24,21 @@ const STEP: Duration = Duration::from_millis(100);
 /// How an always-on sampler works. By default: 100 ticks a second, and five minutes of history, of
 /// 64 busy slots once a second.
 #[derive(Clone, Copy, Debug)]
-pub struct SamplingOptions {
+pub struct AlwaysOnOptions {
     hz: u32,
     history: Duration,
     history_interval: Duration,
     history_slots: u32,
 }
 
-impl Default for SamplingOptions {
+impl Default for AlwaysOnOptions {
     fn default() -> Self {
         let (history, history_interval) = (Duration::from_mins(5), Duration::from_secs(1));
         Self { hz: 100, history, history_interval, history_slots: 64 }
     }
 }
 
-impl SamplingOptions {
+impl AlwaysOnOptions {
     /// The default.
     pub fn new() -> Self {
         Self::default()
@@ -99,16 +99,16 @@ impl Segment {
     /// Samples on a new thread of this process, until the result is dropped.
     ///
     /// ```
-    /// use shmstat::{SamplingOptions, Segment};
+    /// use shmstat::{AlwaysOnOptions, Segment};
     ///
     /// let segment = Segment::unnamed()?;
-    /// let sampling = segment.start_sampler(&SamplingOptions::new())?;
+    /// let sampling = segment.start_sampler(&AlwaysOnOptions::new())?;
     /// // Fork the workers, and serve.
     /// sampling.finish()?;
     /// assert!(segment.reader().snapshot()?.profile().is_some());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn start_sampler(&self, options: &SamplingOptions) -> Result<Sampling, Error> {
+    pub fn start_sampler(&self, options: &AlwaysOnOptions) -> Result<AlwaysOnSampler, Error> {
         let refused = |cause: std::io::Error| Error::Full {
             action: "start a sampler".into(),
             cause: cause.to_string(),
@@ -123,7 +123,7 @@ impl Segment {
         };
         let builder = thread::Builder::new().name("shmstat-sample".into());
         let thread = sys::without_signals(|| builder.spawn(work)).map_err(refused)?;
-        let mut sampling = Sampling(Some(Running { process, stop, thread }));
+        let mut sampling = AlwaysOnSampler(Some(Running { process, stop, thread }));
         // This also keeps the caller from forking while the new thread holds a lock of std's.
         if readiness.recv().is_err() {
             sampling.stop()?;
@@ -138,7 +138,7 @@ impl Segment {
     /// this sampler is the one that records.
     pub fn run_sampler(
         &self,
-        options: &SamplingOptions,
+        options: &AlwaysOnOptions,
         mut keep_going: impl FnMut(bool) -> bool,
     ) -> Result<(), Error> {
         Recorder::new(self.clone(), *options)?.run(&mut keep_going)
@@ -147,7 +147,7 @@ impl Segment {
 
 struct Recorder {
     segment: Segment,
-    options: SamplingOptions,
+    options: AlwaysOnOptions,
     history_cells: Option<usize>,
     rows: DynamicHandle,
     ticks: DynamicHandle,
@@ -156,7 +156,7 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn new(segment: Segment, options: SamplingOptions) -> Result<Self, Error> {
+    fn new(segment: Segment, options: AlwaysOnOptions) -> Result<Self, Error> {
         let history_cells = options.validate()?;
         segment.set_thread_role(TOOL_ROLE)?;
         let [rows, ticks] = definitions().map(|kind| segment.register_definition(kind));
@@ -249,7 +249,7 @@ fn unless_busy<T>(result: Result<T, shmstat_reader::Error>) -> Result<Option<T>,
 /// The thread is not inherited by a forked child, where neither does anything. So a server that
 /// daemonises starts its sampler afterwards.
 #[must_use = "sampling stops when this is dropped"]
-pub struct Sampling(Option<Running>);
+pub struct AlwaysOnSampler(Option<Running>);
 
 struct Running {
     process: u64,
@@ -257,7 +257,7 @@ struct Running {
     thread: JoinHandle<Result<(), Error>>,
 }
 
-impl Sampling {
+impl AlwaysOnSampler {
     /// Records the last samples and stops, within a tenth of a second. An error is what ended the
     /// sampler early, such as damage to the segment.
     pub fn finish(mut self) -> Result<(), Error> {
@@ -279,14 +279,14 @@ impl Sampling {
     }
 }
 
-impl Drop for Sampling {
+impl Drop for AlwaysOnSampler {
     fn drop(&mut self) {
         let _ = self.stop();
     }
 }
 
-impl fmt::Debug for Sampling {
+impl fmt::Debug for AlwaysOnSampler {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("Sampling").finish_non_exhaustive()
+        formatter.debug_struct("AlwaysOnSampler").finish_non_exhaustive()
     }
 }

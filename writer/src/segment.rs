@@ -20,6 +20,13 @@ use crate::{Definition, DynamicHandle, Error, Handle, Kind, Reader, SegmentOptio
 ///
 /// It is cheap to clone, and it and every handle made from it work in any thread and in any forked
 /// child. A process is attached from its first use until it exits or drops the last of them.
+///
+/// ```no_run
+/// let segment = shmstat::Segment::open_or_create("shop")?;
+/// segment.set_role("master")?;
+/// // Register kinds, and fork the workers. They need no call of their own.
+/// # Ok::<(), shmstat::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Segment(pub(crate) Arc<Opened>);
 

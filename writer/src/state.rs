@@ -16,7 +16,7 @@ use shmstat_layout::sys;
 use crate::attachment::Opened;
 use crate::desk::{Desk, GuardId};
 use crate::lines::LineId;
-use crate::{Error, Segment, lines, thread};
+use crate::{Error, Segment, TaskWaitGuard, lines, thread};
 
 /// The name of a role, state or wait event, which the segment is told of as soon as it has room.
 pub(crate) struct Name {
@@ -227,6 +227,16 @@ impl State {
 }
 
 /// Something that threads wait for, named `class:event`.
+///
+/// ```
+/// # let segment = shmstat::Segment::unnamed()?;
+/// let query = segment.wait_event("db:query")?;
+/// let _request = segment.activity("GET /cart");
+/// let waiting = query.enter();
+/// assert_eq!(segment.reader().snapshot()?.slots[0].waits, ["db:query"]);
+/// drop(waiting);
+/// # Ok::<(), shmstat::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct WaitEvent(pub(crate) Name);
 
@@ -344,3 +354,15 @@ impl Segment {
         set_attribute(&ThreadSlot::of(&self.0), &self.0, name, None);
     }
 }
+
+macro_rules! opaque_debug {
+    ($($name:ident $(<$owner:ident>)?),*) => {$(
+        impl $(<$owner: Owner>)? fmt::Debug for $name $(<$owner>)? {
+            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+opaque_debug!(ActivityGuard<O>, ProgressGuard<O>, WaitGuard, TaskWaitGuard, ThreadSlot);

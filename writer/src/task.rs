@@ -19,6 +19,16 @@ use crate::{ActivityGuard, Error, ProgressGuard, Segment, State, WaitEvent, thre
 ///
 /// The slot is freed when the last clone and the last guard are dropped. If none was free, or in a
 /// forked child, every call does nothing. Calls take a mutex that only this slot's users share.
+///
+/// ```
+/// # async fn fetch() {}
+/// async fn serve(segment: &shmstat::Segment, query: &shmstat::WaitEvent) {
+///     let connection = segment.task_slot();
+///     let _request = connection.activity("GET /feed");
+///     let _waiting = connection.wait(query);
+///     fetch().await;
+/// }
+/// ```
 #[derive(Clone)]
 pub struct TaskSlot(Arc<Shared>);
 

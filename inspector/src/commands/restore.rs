@@ -33,9 +33,10 @@ pub struct Args {
     /// How many slots it has [default: as saved]
     #[arg(long, value_name = "N")]
     slots: Option<u32>,
-    /// The size that it may grow to, in MiB [default: as saved]
-    #[arg(long, value_name = "N")]
-    max_mib: Option<u32>,
+    /// The size that it may grow to, in bytes or such as 64M [default: as saved]
+    #[arg(long, value_name = "SIZE")]
+    #[arg(value_parser = |text: &str| parse_size::Config::new().with_binary().parse_size(text))]
+    max_size: Option<u64>,
 }
 
 impl Args {
@@ -81,11 +82,11 @@ impl Args {
     fn options(&self, snapshot: &Snapshot) -> SegmentOptions {
         let saved = &snapshot.segment;
         // A segment reports a little less than the limit that it was given.
-        let max_mib = self.max_mib.map_or(saved.max_size.div_ceil(1 << 20), u64::from);
+        let rounded = saved.max_size.div_ceil(1 << 20).saturating_mul(1 << 20);
         let mut options = Segment::options()
             .mode(self.mode)
             .slots(self.slots.unwrap_or(saved.max_slots))
-            .max_size(max_mib.saturating_mul(1 << 20))
+            .max_size(self.max_size.unwrap_or(rounded))
             .activity_bytes(saved.activity_bytes);
         if let Some(owner) = self.owner {
             options = options.owner(owner);

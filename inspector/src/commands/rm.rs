@@ -25,7 +25,7 @@ impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let name = &self.name;
         if let Some(cause) = self.objection().filter(|_| !self.force) {
-            bail!("cannot remove segment {name:?}: {cause}, or use --force");
+            bail!("cannot delete segment {name:?}: {cause}, or use --force");
         }
         Segment::unlink(name)?;
         if self.json {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use shmstat::{Error, OpenError, SamplingOptions};
+use shmstat::{AlwaysOnOptions, Error, OpenError};
 
 use super::profile::{DEFAULT_HZ, hz_parser};
 use crate::stop::Stop;
@@ -39,7 +39,7 @@ pub struct Args {
 impl Args {
     /// Waits for a segment that is missing, and follows one that is recreated.
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let options = SamplingOptions::new()
+        let options = AlwaysOnOptions::new()
             .hz(self.hz)
             .history(if self.no_history { Duration::ZERO } else { self.history })
             .history_interval(self.history_interval)

@@ -87,6 +87,11 @@ fn restore_carries_totals_and_reset_times_on_and_cannot_count_twice() {
     }
     assert_eq!(fs::metadata(name).unwrap().mode() & 0o777, 0o640);
     assert_row(&run(&["diff", file, name, "jobs"]), "done 7 8 +1 ");
+
+    run(&["rm", "--force", name]);
+    run(&["restore", name, file, "--max-size", "64M"]);
+    let max_size = json(&["info", name])["segment"]["max_size"].as_u64().unwrap();
+    assert_eq!(max_size.div_ceil(1 << 20), 64);
 }
 
 #[test]

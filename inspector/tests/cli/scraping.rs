@@ -150,7 +150,8 @@ fn promtool_finds_nothing_to_say_about_the_demo() {
     let host = Host::start();
     get(host.demo.address, "/", "");
     let served = patiently("the waits are on the page", || {
-        Some(host.exporter.page()).filter(|page| page.contains("shmstat_sampled_seconds_total{"))
+        Some(host.exporter.page())
+            .filter(|page| page.contains("shmstat_exporter_profile_seconds_total{"))
     });
     for page in [run(&["metrics", &host.place.segment]), served] {
         for name in ["requests_total", "response_bytes_total", "latency_seconds_bucket"] {

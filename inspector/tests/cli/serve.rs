@@ -182,7 +182,8 @@ fn slow_clients_hold_up_neither_a_scrape_nor_a_stop() {
 fn it_samples_waits_and_answers_while_every_worker_is_stopped() {
     let place = Place::new();
     let exporter = Listening::start(&["serve", &place.segment, "--sample"]);
-    let series = r#"shmstat_sampled_seconds_total{role="worker",wait="db:query",idle="false"}"#;
+    let series =
+        r#"shmstat_exporter_profile_seconds_total{role="worker",wait="db:query",idle="false"}"#;
     let mut last = 0.0;
     for _segment in 0..2 {
         let worker = linger(|| {

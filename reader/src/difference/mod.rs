@@ -102,6 +102,17 @@ pub enum Interruption {
 
 impl Snapshot {
     /// The changes since `earlier`, in time linear in the size of the two.
+    ///
+    /// ```no_run
+    /// # let reader = shmstat_reader::Reader::open("shop")?;
+    /// let before = reader.snapshot()?;
+    /// // Some time later:
+    /// let after = reader.snapshot()?;
+    /// for series in after.since(&before).kind("http").iter().flat_map(|kind| &kind.series) {
+    ///     println!("{:?} grew by {:?}", series.after.labels, series.fields[0].change);
+    /// }
+    /// # Ok::<(), shmstat_reader::Error>(())
+    /// ```
     pub fn since<'a>(&'a self, earlier: &'a Snapshot) -> Difference<'a> {
         let interval = Interval {
             later: self,

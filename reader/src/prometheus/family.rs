@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::labels::Labels;
-use crate::{Buckets, Combine, Value};
+use crate::{Combine, Value, combine};
 
 pub const SEGMENT_LABEL: &str = "shmstat_segment";
 
@@ -71,27 +71,13 @@ impl Family {
         self.samples.sort_by(|a, b| a.labels.compare(&b.labels));
         self.samples.dedup_by(|later, first| {
             let same = first.labels.compare(&later.labels).is_eq();
-            if same && first.bounds == later.bounds {
-                merge(&mut first.value, &later.value, self.combine);
+            if same
+                && first.bounds == later.bounds
+                && let Some(both) = combine::two(self.combine, first.value.clone(), &later.value)
+            {
+                first.value = both;
             }
             same
         });
-    }
-}
-
-fn merge(total: &mut Value, other: &Value, combine: Combine) {
-    match (combine, total, other) {
-        (Combine::Min, total, _) if other.as_f64() < total.as_f64() => *total = other.clone(),
-        (Combine::Max, total, _) if other.as_f64() > total.as_f64() => *total = other.clone(),
-        (Combine::Min | Combine::Max | Combine::Latest, ..) => {}
-        (_, Value::Unsigned(total), Value::Unsigned(more)) => *total = total.saturating_add(*more),
-        (_, Value::Signed(total), Value::Signed(more)) => *total = total.saturating_add(*more),
-        (_, Value::Float(total), Value::Float(more)) => *total += more,
-        (_, Value::Histogram(Buckets { counts, sum, .. }), Value::Histogram(more)) => {
-            let pairs = counts.iter_mut().zip(&more.counts);
-            pairs.for_each(|(count, more)| *count = count.saturating_add(*more));
-            *sum += more.sum;
-        }
-        _ => {}
     }
 }

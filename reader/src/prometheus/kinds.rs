@@ -138,10 +138,8 @@ fn metric_type(field: &Field) -> MetricType {
 }
 
 fn combine(field: &Field) -> Combine {
-    match (&field.field_type, field.exported_type) {
-        (FieldType::Maximum, _) | (_, ExportedType::StateSet) => Combine::Max,
-        (FieldType::Minimum, _) => Combine::Min,
-        (FieldType::Gauge { combine, .. }, _) => *combine,
-        _ => Combine::Sum,
+    match field.exported_type {
+        ExportedType::StateSet => Combine::Max,
+        _ => crate::combine::combination(field),
     }
 }

@@ -13,8 +13,6 @@ use super::names;
 use super::series::Levels;
 use crate::{Definition, DynamicHandle, Error, Field, Segment};
 
-/// The name of each kind's one field.
-pub const FIELD: &str = "value";
 /// Beside the most buckets, this much still fits in a definition.
 const MAX_HELP_BYTES: usize = 4096;
 /// How long a metric goes without trying to register again after a failure, in nanoseconds.
@@ -110,7 +108,7 @@ impl Metric {
             MetricType::Counter => {
                 let stem = name.strip_suffix("_total").filter(|stem| !stem.is_empty());
                 let stem = stem.unwrap_or(name);
-                [format!("{stem}_total"), format!("{stem}_counter_total")]
+                [stem.into(), format!("{stem}_counter")]
             }
             MetricType::Gauge => [name.clone(), format!("{name}_gauge")],
             MetricType::Histogram => [name.clone(), format!("{name}_histogram")],
@@ -137,20 +135,16 @@ impl Metric {
     fn definition(&self, name: String, description: Option<&Description>) -> Definition {
         let Settings { field, series_limit, unit_suffix } = &self.settings;
         let (unit, help) = description.map_or(("", ""), |given| (&given.unit, &given.help));
-        let sample = if *unit_suffix { names::with_unit(&name, unit) } else { name.clone() };
-        let family = match self.metric_type {
-            MetricType::Counter => sample.strip_suffix("_total").unwrap_or(&sample),
-            _ => &sample,
-        };
+        let family = if *unit_suffix { names::with_unit(&name, unit) } else { name.clone() };
         let field = field.clone().unit(unit).help(help).exported_name(family);
         Definition::new(name).free_labels().series_limit(*series_limit).field(field)
     }
 
     /// Whether registering over `other` would be a redeploy of this metric, and hide nothing else.
     fn could_be(&self, other: &Definition) -> bool {
-        let ours = discriminant(&self.settings.field.field_type);
-        let alike = |field: &Field| field.name == FIELD && discriminant(&field.field_type) == ours;
-        other.free_labels && matches!(&other.fields[..], [field] if alike(field))
+        let identity =
+            |field: &Field| (field.name.clone(), discriminant(&field.field_type), field.number);
+        other.free_labels && other.fields.iter().map(identity).eq([identity(&self.settings.field)])
     }
 
     /// The definition that readers show for the kind called `name`.

@@ -69,7 +69,7 @@ impl MetricsRecorder {
     /// Sets the upper bounds of the histograms that match `pattern`, in place of [`DEFAULT_BUCKETS`].
     pub fn buckets(mut self, pattern: &str, bounds: impl Into<Vec<f64>>) -> Result<Self, Error> {
         let bounds = bounds.into();
-        let sample = Definition::new("any").field(Field::histogram(metric::FIELD, bounds.clone()));
+        let sample = Definition::new("any").field(Field::histogram("observed", bounds.clone()));
         validate::validate(&sample)
             .and_then(|()| self.buckets.add(pattern, bounds))
             .map_err(|cause| Error::invalid(format!("buckets for {pattern:?}"), cause))?;
@@ -113,12 +113,10 @@ impl MetricsRecorder {
         self.metrics.get_or_insert(&(metric_type, name.clone()), || {
             let settings = Settings {
                 field: match metric_type {
-                    MetricType::Counter => Field::counter(metric::FIELD),
-                    MetricType::Gauge => {
-                        Field::gauge(metric::FIELD, *self.combines.get(&name)).float()
-                    }
+                    MetricType::Counter => Field::counter("total"),
+                    MetricType::Gauge => Field::gauge("value", *self.combines.get(&name)).float(),
                     MetricType::Histogram => {
-                        Field::histogram(metric::FIELD, self.buckets.get(&name).clone())
+                        Field::histogram("observed", self.buckets.get(&name).clone())
                     }
                 },
                 series_limit: *self.series_limits.get(&name),

@@ -278,6 +278,7 @@ fn totals_by_role_outlast_exits_and_follow_a_change_of_role() {
     assert_tidy(&segment);
     assert_eq!(parts(&segment, "io", &["master"]), [11, 1, 10]);
     assert_eq!(parts(&segment, "io", &["worker"]), [100, 0, 100]);
+    assert_eq!(Io::totals(&snapshot(&segment), ()).unwrap().reads, 111);
 }
 
 #[test]

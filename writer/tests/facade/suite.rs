@@ -194,7 +194,7 @@ fn past_the_series_limit_the_total_stays_exact() {
 fn a_removed_metric_starts_again_from_zero() {
     recording(|segment| {
         counter!("jobs").increment(5);
-        segment.remove(&Selection::kind("jobs_total")).unwrap();
+        segment.remove(&Selection::kind("jobs")).unwrap();
         assert_eq!(page(segment), "");
         counter!("jobs").increment(1);
         assert_eq!(samples(segment), ["jobs_total 1"]);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use nix::sys::signal::SigSet;
 use shmstat::reader::Profile;
-use shmstat::{SamplingOptions, Segment, Selection};
+use shmstat::{AlwaysOnOptions, Segment, Selection};
 use shmstat_test_support::{Child, Signal, alone, eventually, fork, in_child};
 
 use crate::{segment, sleep_ms, waiting_worker};
@@ -32,7 +32,7 @@ fn await_samplers(segment: &Segment, states: &[&str]) {
 }
 
 fn sampler_process(segment: &Segment) -> Child {
-    fork(|_| segment.run_sampler(&SamplingOptions::new(), |_| true).unwrap())
+    fork(|_| segment.run_sampler(&AlwaysOnOptions::new(), |_| true).unwrap())
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn the_profile_is_an_ordinary_kind_without_the_sampler_in_it() {
     let segment = segment();
     let _worker = waiting_worker(&segment, "web", &["db:a;b", "lock:row"]);
     assert_eq!(segment.reader().snapshot().unwrap().profile(), None);
-    let sampling = segment.start_sampler(&SamplingOptions::new()).unwrap();
+    let sampling = segment.start_sampler(&AlwaysOnOptions::new()).unwrap();
     await_more_ticks(&segment);
     sampling.finish().unwrap();
 
@@ -59,7 +59,7 @@ fn an_interval_has_only_its_own_samples_and_a_reset_starts_afresh() {
     let segment = segment();
     let sample_a_while = |wait| {
         let _worker = waiting_worker(&segment, "web", &[wait]);
-        let _sampling = segment.start_sampler(&SamplingOptions::new()).unwrap();
+        let _sampling = segment.start_sampler(&AlwaysOnOptions::new()).unwrap();
         let is_seen = || stored(&segment).rows.iter().any(|row| row.name() == wait);
         eventually("the wait has been seen", || is_seen().then_some(()));
     };
@@ -87,7 +87,7 @@ fn several_samplers_count_once() {
     let _worker = waiting_worker(&segment, "web", &["db:query"]);
     let started = Instant::now();
     let _processes = [sampler_process(&segment), sampler_process(&segment)];
-    let _threads = [(); 2].map(|()| segment.start_sampler(&SamplingOptions::new()).unwrap());
+    let _threads = [(); 2].map(|()| segment.start_sampler(&AlwaysOnOptions::new()).unwrap());
     await_samplers(&segment, &["sampling", "standby", "standby", "standby"]);
     // Until a second recorder could not hide in the time that starting took.
     let enough = started.elapsed().as_secs_f64() * 2.0 + 0.3;
@@ -101,7 +101,7 @@ fn a_sampler_that_is_killed_or_finishes_is_replaced_and_a_stopped_one_is_not() {
     let segment = segment();
     let first = sampler_process(&segment);
     await_more_ticks(&segment);
-    let second = segment.start_sampler(&SamplingOptions::new()).unwrap();
+    let second = segment.start_sampler(&AlwaysOnOptions::new()).unwrap();
     first.signal(Signal::SIGSTOP);
     first.peek();
     let ticks = stored(&segment).ticks;
@@ -118,7 +118,7 @@ fn a_sampler_that_is_killed_or_finishes_is_replaced_and_a_stopped_one_is_not() {
 #[test]
 fn a_forked_child_neither_stops_the_thread_nor_waits_for_it() {
     let segment = segment();
-    let mut sampling = Some(segment.start_sampler(&SamplingOptions::new()).unwrap());
+    let mut sampling = Some(segment.start_sampler(&AlwaysOnOptions::new()).unwrap());
     in_child(|| sampling.take().unwrap().finish().unwrap());
     await_more_ticks(&segment);
 }
@@ -126,7 +126,7 @@ fn a_forked_child_neither_stops_the_thread_nor_waits_for_it() {
 #[test]
 fn the_thread_takes_none_of_the_servers_signals() {
     let server = || {
-        let _sampling = segment().start_sampler(&SamplingOptions::new()).unwrap();
+        let _sampling = segment().start_sampler(&AlwaysOnOptions::new()).unwrap();
         assert!(!SigSet::thread_get_mask().unwrap().contains(Signal::SIGTERM));
         let wanted = SigSet::from(Signal::SIGTERM);
         wanted.thread_block().unwrap();
@@ -138,7 +138,7 @@ fn the_thread_takes_none_of_the_servers_signals() {
 
 #[test]
 fn options_out_of_range_are_refused_before_anything_is_registered() {
-    let (segment, options) = (segment(), SamplingOptions::new());
+    let (segment, options) = (segment(), AlwaysOnOptions::new());
     let cases = [
         (options.hz(0), "invalid sampling rate"),
         (options.history_interval(std::time::Duration::ZERO), "invalid history interval"),

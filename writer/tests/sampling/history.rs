@@ -6,15 +6,15 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use shmstat::reader::{Moment, SamplerOptions};
-use shmstat::{Reader, SamplingOptions, Segment};
+use shmstat::{AlwaysOnOptions, Reader, Segment};
 use shmstat_test_support::{eventually, fork, linger};
 
 use crate::{segment, sleep_until, waiting_worker};
 
 const INTERVAL: Duration = Duration::from_millis(2);
 
-fn quick(moments: u32, slots: u32) -> SamplingOptions {
-    SamplingOptions::new()
+fn quick(moments: u32, slots: u32) -> AlwaysOnOptions {
+    AlwaysOnOptions::new()
         .history_interval(INTERVAL)
         .history(INTERVAL * moments)
         .history_slots(slots)

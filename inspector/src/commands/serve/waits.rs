@@ -11,11 +11,13 @@ const MAX_SERIES: usize = 10_000;
 pub struct Waits {
     /// By role, wait, and whether idle; `None` is for the rest, once there are too many.
     seconds: HashMap<Option<(String, String, bool)>, f64>,
+    ticks: u64,
     missed_ticks: u64,
 }
 
 impl Waits {
     pub fn add(&mut self, profile: &Profile) {
+        self.ticks += profile.ticks;
         self.missed_ticks += profile.missed_ticks;
         for row in &profile.rows {
             let key = Some((row.role.clone(), row.name().to_owned(), row.idle));
@@ -34,10 +36,11 @@ impl Waits {
             None => (vec![("shmstat_overflow", "true")], seconds),
         });
         let help = "Time that slots were seen in each innermost wait, running, or idle.";
-        page.exporter_metric("sampled_seconds_total", help, series).exporter_metric(
-            "sampled_missed_ticks_total",
-            "Ticks that the exporter's sampler was too late for.",
-            [(vec![], self.missed_ticks as f64)],
-        )
+        let count = |count: u64| [(vec![], count as f64)];
+        let ticks = "Times that the exporter has sampled every slot.";
+        let missed = "Ticks that the exporter was too late for.";
+        page.exporter_metric("exporter_profile_seconds_total", help, series)
+            .exporter_metric("exporter_ticks_total", ticks, count(self.ticks))
+            .exporter_metric("exporter_missed_ticks_total", missed, count(self.missed_ticks))
     }
 }

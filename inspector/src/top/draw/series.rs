@@ -1,6 +1,7 @@
 //! The page of one series: its fields, and of one of those the help, histogram and shares.
 
 use ratatui::text::Line;
+use shmstat_reader::combine::combination;
 use shmstat_reader::{Buckets, Combine, Field, Value};
 
 use super::graph::{self, bar, percent};
@@ -10,7 +11,7 @@ use super::theme::*;
 use crate::commands::stats::label_list;
 use crate::top::collect::{FieldId, SeriesName, Shares, count, has_rate};
 use crate::top::state::State;
-use crate::{merge, units};
+use crate::units;
 
 /// Shorter screens leave the chart to the sparkline.
 const HEIGHT_FOR_CHART: usize = 32;
@@ -129,7 +130,7 @@ fn processes<'a>(shares: &Shares, position: usize) -> Grid<'a> {
         Column::quantity("SHARE").optional(),
         Column::graph("", 8, 50).optional().spare(1),
     ];
-    let adds_up = matches!(merge::combination(field), Combine::Sum | Combine::Each);
+    let adds_up = matches!(combination(field), Combine::Sum | Combine::Each);
     let whole = count(&series.total[position]).filter(|_| adds_up);
     let row = |pid: String, role: &str, value: &Value, per_second: Option<f64>| {
         let per_second = per_second.filter(|_| has_rate(field));

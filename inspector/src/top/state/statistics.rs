@@ -1,10 +1,10 @@
 //! Which fields and series to list: each field's sum over its series, and then the first of those.
 
+use shmstat_reader::combine::{self, combination};
 use shmstat_reader::{Field, KindSnapshot, Value};
 
 use super::{Filter, List, Row, Sort};
 use crate::commands::stats::label_list;
-use crate::merge;
 use crate::top::collect::{FieldId, Movement, Statistics, blank, count, has_rate};
 
 /// How many series each field shows, even if the list then has to be scrolled.
@@ -121,9 +121,12 @@ fn summarize(statistics: &Statistics, id: FieldId, series: &[usize]) -> Summary 
     Summary {
         id,
 
-        total: merge::merge_field(field, series.iter().map(|&series| statistics.total(id, series))),
+        total: combine::all(
+            combination(field),
+            series.iter().map(|&series| statistics.total(id, series)),
+        ),
         movement: Movement {
-            change: merge::merge_field(field, movements().map(|movement| &movement.change)),
+            change: combine::all(combination(field), movements().map(|movement| &movement.change)),
             rate: movements().filter_map(|movement| movement.rate).reduce(|a, b| a + b),
             trend: merge_trends(field, movements().map(|movement| &movement.trend)),
             sum_trend: merge_trends(field, movements().map(|movement| &movement.sum_trend)),
@@ -138,7 +141,9 @@ fn merge_trends<'a>(field: &Field, trends: impl Iterator<Item = &'a Vec<f32>>) -
         for (merged, &point) in merged.iter_mut().zip(trend).filter(|(_, point)| !point.is_nan()) {
             if merged.is_nan() {
                 *merged = point;
-            } else if let Some(both) = merge::merge_floats(field, (*merged).into(), point.into()) {
+            } else if let Some(both) =
+                combine::floats(combination(field), (*merged).into(), point.into())
+            {
                 *merged = both as f32;
             } else {
                 return Vec::new();
