@@ -122,8 +122,12 @@ impl Judge {
         if book.is_lasting() && !may_lose && !details.unsettled {
             let updated = shown.counts.iter().enumerate().filter(|&(_, &count)| count > 0);
             let last = updated.map(|(lane, &count)| books::signature(count, lane)).max();
+            // A lane's later entry may be read after updates that its earlier one was read before.
+            let is_of_later_entry = |shown: i64| {
+                Some(shown) > last && !self.bracket.had_one_thread(shown as usize % LANES)
+            };
             ensure!(
-                details.last == last,
+                details.last == last || details.last.is_some_and(is_of_later_entry),
                 "G2: torn: the maximum is {:?}, not {last:?}",
                 details.last
             );

@@ -112,6 +112,8 @@ struct Lane {
     clearing: [AtomicU64; 2],
     /// Changes to the gauges of the process that has the post now.
     gauge: Cell,
+    /// How many threads have had it.
+    threads: AtomicU64,
 }
 
 #[derive(Default)]
@@ -149,6 +151,11 @@ impl Ledger {
 
     pub fn gauge(&self, lane: usize) -> &Cell {
         &self.lanes[lane].gauge
+    }
+
+    /// Notes that a new thread has the lane, and so perhaps other entries.
+    pub fn take_over(&self, lane: usize) {
+        self.lanes[lane].threads.fetch_add(1, SeqCst);
     }
 
     /// Notes the start and the end of `clear`, which says whether it surely cleared `rows`.
@@ -259,6 +266,7 @@ impl Ledger {
                 begun: tallies.iter().map(|tally| tally.begun()).sum(),
             }
         });
+        view.threads = from_fn(|lane| self.lanes[lane].threads.load(SeqCst));
         view.seen_floats.clear();
         view.seen_floats
             .extend(self.seen_floats.iter().map(|bits| f64::from_bits(bits.load(SeqCst))));
@@ -289,6 +297,7 @@ pub struct Holder {
 pub struct View {
     clearing: [u64; 2],
     lines: Vec<Line>,
+    threads: [u64; LANES],
     pub posts: [Holder; POSTS],
     pub seen_floats: Vec<f64>,
     /// How many processes have surely attached and gone.
@@ -334,6 +343,11 @@ impl Bracket {
             _ => 0,
         };
         least..=after.tally.begun() - before.cleared[scope as usize].surely
+    }
+
+    /// Whether the lane's updates meanwhile were all of one thread, and so of one entry in each row.
+    pub fn had_one_thread(&self, lane: usize) -> bool {
+        self.before.threads[lane] == self.after.threads[lane]
     }
 
     /// The numbers of the lane's updates of the row that may show in its extremes.

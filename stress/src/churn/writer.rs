@@ -114,6 +114,7 @@ impl Writer {
 
     fn live(mut self, reopens: bool) {
         let (mut kill, mut stop) = (Fuse::new(Signal::SIGKILL), Fuse::new(Signal::SIGSTOP));
+        self.churn.ledger.take_over(self.lane);
         self.note(Step::Attach);
         if self.rng.u8(..16) == 0 {
             kill.light(fuse_length(&mut self.rng));
@@ -275,6 +276,7 @@ impl Writer {
         thread.take().map(JoinHandle::join);
         let (lane, steps) = (self.lane + 1 + other, spread(&mut rng, 1, 40));
         *thread = Some(thread::spawn(move || {
+            churn.ledger.take_over(lane);
             let mut writer = Self { churn, pens, lane, rng, version, books, others: None };
             process::or_exit(|| {
                 for _ in 0..steps {
