@@ -95,10 +95,13 @@ impl<'a> Session<'a> {
             return self.kind(kind, Query { shares: true, ..query });
         }
         let clock = Clock::now();
-        let series =
-            totals.series.into_iter().map(|series| self.series(series, totals.times, clock));
+        // Collecting results would not know their number, and move them again and again.
+        let mut series = Vec::with_capacity(totals.series.len());
+        for found in totals.series {
+            series.push(self.series(found, totals.times, clock)?);
+        }
         Ok(Some(KindSnapshot {
-            series: series.collect::<Result<_>>()?,
+            series,
             definition: totals.definition,
             other_definitions: totals.other_definitions,
             series_limit: totals.series_limit,
@@ -120,10 +123,12 @@ impl<'a> Session<'a> {
         let latest = |own_reset: u64, of_kind: u64| {
             optional_time(own_reset.max(if of_kind >= own.created_at { of_kind } else { 0 }))
         };
-        let shares =
-            series.shares.into_iter().filter_map(|share| self.share(share, clock).transpose());
+        let mut shares = Vec::with_capacity(series.shares.len());
+        for share in series.shares {
+            shares.extend(self.share(share, clock)?);
+        }
         Ok(SeriesSnapshot {
-            shares: shares.collect::<Result<_>>()?,
+            shares,
             overflow: series.member.id() == 0,
             labels: series.labels,
             text: series.text,

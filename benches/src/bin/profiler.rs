@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use shmstat::reader::SamplerOptions;
 use shmstat::{Reader, Segment};
 use shmstat_benches::work::snapshot;
-use shmstat_benches::{Contender, print_cells, print_head, print_row_with_target, race};
-use shmstat_test_support::{Signal, fork, linger};
+use shmstat_benches::{Contender, median, print_cells, print_head, print_row_with_target, race};
+use shmstat_test_support::{Child, Signal, fork, linger};
 
 const SLOTS: u64 = 1000;
 const SAMPLED_FOR: Duration = Duration::from_secs(5);
@@ -101,8 +101,11 @@ fn demo_under_a_sampler() {
         let mut sampler = reader.sampler(&SamplerOptions::new().hz(1000));
         sampler.run_until(Instant::now() + Duration::from_secs(60)).unwrap();
     });
-    let spell = |signal| {
-        sampler.signal(signal);
+    // It shows what waking up costs a server on a machine with no core to spare.
+    let sleeper = fork(|_| (0..60_000).for_each(|_| std::thread::sleep(Duration::from_millis(1))));
+    [&sampler, &sleeper].iter().for_each(|other| other.signal(Signal::SIGSTOP));
+    let spell = |other: &Child, signal| {
+        other.signal(signal);
         let start = Instant::now();
         for _ in 0..REQUESTS_IN_A_SPELL {
             let mut stream = TcpStream::connect(address).unwrap();
@@ -111,17 +114,17 @@ fn demo_under_a_sampler() {
         }
         start.elapsed().as_secs_f64()
     };
-    let change = |_| 100.0 * (spell(Signal::SIGCONT) / spell(Signal::SIGSTOP) - 1.0);
-    let mut changes = Vec::from_iter((0..SPELLS).map(change));
-    changes.sort_by(f64::total_cmp);
+    let change =
+        |other| 100.0 * (spell(other, Signal::SIGCONT) / spell(other, Signal::SIGSTOP) - 1.0);
+    let changes = Vec::from_iter((0..SPELLS).map(|_| [&sampler, &sleeper].map(change)));
     let requests = reader.series("http", &["/", "200"]).unwrap().unwrap().series.total[0].as_u64();
-    assert_eq!(requests, Some((2 * SPELLS * REQUESTS_IN_A_SPELL) as u64));
+    assert_eq!(requests, Some((4 * SPELLS * REQUESTS_IN_A_SPELL) as u64));
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(demo.id() as i32), Signal::SIGTERM).unwrap();
     lines.for_each(drop);
     demo.wait().unwrap();
-    let [low, median, high] = [1, 2, 3].map(|quartile| changes[quartile * SPELLS / 4]);
+    let [sampling, waking] = [0, 1].map(|other| median(changes.iter().map(|both| both[other])));
     println!(
-        "\nSampling at 1 kHz changes the demo server's time for a request by {median:+.1}%; \
-         half of {SPELLS} trials lie between {low:+.1}% and {high:+.1}%."
+        "\nSampling at 1 kHz changes the demo server's time for a request by {sampling:+.1}%. \
+         A process that only wakes as often changes it by {waking:+.1}%."
     );
 }

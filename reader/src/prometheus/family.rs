@@ -68,6 +68,9 @@ impl Family {
 
     /// Sorts the series, and makes one of those that Prometheus could not tell apart.
     pub fn settle(&mut self) {
+        if self.samples.is_sorted_by(|a, b| a.labels.compare(&b.labels).is_lt()) {
+            return;
+        }
         self.samples.sort_by(|a, b| a.labels.compare(&b.labels));
         self.samples.dedup_by(|later, first| {
             let same = first.labels.compare(&later.labels).is_eq();
