@@ -52,10 +52,10 @@ def put_through_its_paces(server, segment, page):
     """`page` is the server that is asked for the totals."""
     with Load(server) as load:
         load.wait_for(70)
-        recycled = workers(server, segment)
+        recycled = until(lambda: workers(server, segment))
         until(lambda: not recycled & workers(server, segment))
         load.wait_for(10)
-        old = workers(server, segment)
+        old = until(lambda: workers(server, segment))
         server.master.send_signal(signal.SIGHUP)
         until(lambda: not old & workers(server, segment))
         for _ in range(2):
@@ -72,9 +72,9 @@ def put_through_its_paces(server, segment, page):
     server.order(70)
     with stuck_request(server, segment) as pid:
         until(lambda: page.metrics()[IN_PROGRESS] == 1)
-        assert re.search(
-            rf"{pid} +worker .*db:lock.*GET /stuck$", shmstat_says("ps", segment), re.MULTILINE
-        )
+        pid_and_thread = rf"{pid} +(\d+ +)?"
+        row = pid_and_thread + "worker .*db:lock.*GET /stuck$"
+        assert re.search(row, shmstat_says("ps", segment), re.MULTILINE)
     until(lambda: page.metrics()[IN_PROGRESS] == 0)
 
     after = page.metrics()
@@ -83,7 +83,9 @@ def put_through_its_paces(server, segment, page):
     assert (after["build_info{version=1}"], busy_slots(segment)) == (1, [])
     snapshot = shmstat.snapshot(segment)
     assert snapshot["exits"]["unexplained"] >= 3
-    assert sum(snapshot["exits"].values()) >= 6
+    # A worker that is reloaded while it still imports has never attached, and so is no exit.
+    assert snapshot["exits"]["orderly"] >= len(recycled)
+    assert sum(snapshot["exits"].values()) >= len(recycled) + len(old) + 3
     assert not any(snapshot["shortages"].values())
     assert "secret" not in json.dumps(snapshot)
 
