@@ -36,8 +36,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// That of a lone counter: the commonest, for which readers have loops of their own.
-    pub(crate) const SINGLE: Self = Self { width: 1, has_extremes: false };
+    /// That of a lone counter: the commonest, which has paths of its own.
+    pub const SINGLE: Self = Self { width: 1, has_extremes: false };
 
     /// The shape of an entry with these fields.
     pub fn of(fields: &[Field]) -> Self {

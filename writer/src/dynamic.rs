@@ -62,6 +62,17 @@ impl Amount {
         T::try_from(wide).ok()
     }
 
+    /// What it does to a counter, if it can be added to one.
+    #[inline(always)]
+    fn increment(self, number: Number) -> Option<Change> {
+        match number {
+            Number::Integer => self.integer().map(Change::Add),
+            Number::Float => Some(self.float())
+                .filter(|&amount| amount >= 0.0 && is_addable(amount))
+                .map(Change::AddFloat),
+        }
+    }
+
     /// Its bits as an `i64` or an `f64`, unless it is NaN.
     #[inline(always)]
     fn bits(self, number: Number) -> Option<u64> {
@@ -103,11 +114,8 @@ impl Layout {
     #[inline(always)]
     fn add(&self, field: usize, amount: Amount) -> Option<(usize, Change)> {
         self.change(field, |field_type, number| match (field_type, number) {
-            (FieldType::Counter, Number::Integer) => amount.integer().map(Change::Add),
+            (FieldType::Counter, _) => amount.increment(number),
             (_, Number::Float) if !is_addable(amount.float()) => None,
-            (FieldType::Counter, Number::Float) => {
-                (amount.float() >= 0.0).then(|| Change::AddFloat(amount.float()))
-            }
             (FieldType::Gauge { .. }, _) => Some(Change::Gauge {
                 field: field as u32,
                 change: GaugeChange::Add(amount.bits(number)?),
@@ -316,7 +324,9 @@ impl DynamicHandle {
 
     /// See [`Handle::series_with_text`](crate::Handle::series_with_text).
     pub fn series_with_text(&self, labels: &[&str], text: &str) -> DynamicSeries {
-        DynamicSeries { route: self.route.series(labels, text), layout: Arc::clone(&self.layout) }
+        let layout = Arc::clone(&self.layout);
+        let lone_counter = layout.shape.is_single().then(|| layout.definition.fields[0].number);
+        DynamicSeries { route: self.route.series(labels, text), layout, lone_counter }
     }
 }
 
@@ -325,6 +335,8 @@ impl DynamicHandle {
 pub struct DynamicSeries {
     route: SeriesRoute,
     layout: Arc<Layout>,
+    /// Set if the kind is one counter. That is the commonest, and spares `add` the layout.
+    lone_counter: Option<Number>,
 }
 
 impl DynamicSeries {
@@ -339,7 +351,23 @@ impl DynamicSeries {
     /// An update of one [`Update::add`].
     #[inline]
     pub fn add(&self, field: usize, amount: impl Into<Amount>) {
-        self.apply_one(self.layout.add(field, amount.into()));
+        let amount = amount.into();
+        let lone_counter = self.lone_counter.filter(|_| field == 0);
+        let done = lone_counter.and_then(|number| amount.increment(number)).is_some_and(|change| {
+            self.route.if_cached(Shape::SINGLE, |spot| {
+                // SAFETY: `lone_counter` says that this is the shape.
+                let entry = unsafe { spot.entry.words(Shape::SINGLE) };
+                entry::update(entry, Shape::SINGLE, |values| write(values, 0, change));
+            })
+        });
+        if !done {
+            self.add_to_any(field, amount);
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_any(&self, field: usize, amount: Amount) {
+        self.apply_one(self.layout.add(field, amount));
     }
 
     /// An update of one [`Update::set`].

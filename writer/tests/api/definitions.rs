@@ -108,6 +108,33 @@ fn a_dynamic_update_converts_numbers_and_refuses_what_does_not_suit_a_field() {
 }
 
 #[test]
+fn a_held_dynamic_series_of_one_counter_converts_and_refuses_as_any_other() {
+    let cases = [
+        (Field::counter("count"), [Value::Unsigned(6), Value::Unsigned(4)], 5),
+        (Field::counter("count").float(), [Value::Float(6.5), Value::Float(4.0)], 4),
+    ];
+    for (field, [before_reset, after_reset], refused) in cases {
+        let segment = segment();
+        let lone = segment.register_definition(Definition::new("lone").field(field)).unwrap();
+        let lone = lone.series(&[]);
+        lone.add(0, 1);
+        lone.add(0, 2);
+        for amount in [3.0, 0.5, -1.0, f64::NAN] {
+            lone.add(0, amount);
+        }
+        lone.add(0, -1);
+        lone.add(1, 1);
+        assert_eq!(series(&segment, "lone", &[]).total, [before_reset]);
+        assert_eq!(snapshot(&segment).shortages.values, refused);
+
+        segment.reset(&shmstat::Selection::kind("lone")).unwrap();
+        lone.add(0, 2);
+        lone.add(0, 2);
+        assert_eq!(series(&segment, "lone", &[]).total, [after_reset]);
+    }
+}
+
+#[test]
 fn the_wrong_number_of_labels_overflows_and_free_labels_come_in_pairs() {
     let segment = segment();
     let free = segment
