@@ -1,6 +1,6 @@
 //! One thread's use of one definition: registering it, finding series, and making entries.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::AcqRel;
 
 use crate::access::{View, Writer};
 use crate::definition::Definition;
@@ -270,18 +270,7 @@ fn join<'a>(
         }
         refuse_collisions(*writer, definition)?;
         let (version, columns) = draft_version(writer, &schema, definition)?;
-        // A limit that was changed while running survives a redeploy that does not change it too.
-        if schema
-            .versions
-            .last()
-            .is_none_or(|last| last.definition.series_limit != definition.series_limit)
-        {
-            let limit = region.word(writer, kind::SERIES_LIMIT);
-            match schema.versions.is_empty() {
-                true => drop(limit.cas(0, definition.series_limit.into(), Relaxed)),
-                false => limit.set(definition.series_limit.into()),
-            }
-        }
+        region.declare_series_limit(writer, definition.series_limit);
         if with_first_series {
             insert_first_series(writer, region, &version)?;
         }

@@ -115,7 +115,7 @@ impl<'a> Admin<'a> {
 
     /// Changes the series limit. Series beyond a lowered limit stay.
     pub fn set_series_limit(&self, limit: u32) {
-        self.region.word(self.writer, kind::SERIES_LIMIT).set(limit.into());
+        self.region.change_series_limit(self.writer, limit);
     }
 
     /// Makes the shares of `process` count from now.

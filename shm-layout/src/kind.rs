@@ -29,7 +29,8 @@ pub const MAX_KINDS: usize = 65_536;
 
 const DIRECTORY: usize = set::HEADER_WORDS;
 const SCHEMA: usize = DIRECTORY + directory::HEADER_WORDS;
-pub(crate) const SERIES_LIMIT: usize = SCHEMA + 1;
+/// The low half is the limit last declared; the high half, unless 0, what it was changed to since.
+const SERIES_LIMIT: usize = SCHEMA + 1;
 pub(crate) const EVICTED: usize = SCHEMA + 2;
 pub(crate) const EVICTION_FLOOR: usize = SCHEMA + 3;
 pub(crate) const EVICTION_ROUND: usize = SCHEMA + 4;
@@ -117,7 +118,23 @@ impl<'a> Region<'a> {
     }
 
     pub fn series_limit(self) -> u32 {
-        self.words.get(SERIES_LIMIT).min(set::MAX_MEMBERS.into()) as u32
+        let limits = self.words.get(SERIES_LIMIT);
+        let changed = (limits >> 32) as u32;
+        if changed == 0 { limits as u32 } else { changed }.min(set::MAX_MEMBERS)
+    }
+
+    /// A limit that was changed while running survives a redeploy that does not change it too.
+    /// The comparison is not with the schema, which a writer that was killed here never joined.
+    pub fn declare_series_limit(self, writer: Writer<'a>, limit: u32) {
+        let limits = self.words.get(SERIES_LIMIT);
+        if limits as u32 != limit {
+            self.word(writer, SERIES_LIMIT).cas(limits, limit.into(), Relaxed);
+        }
+    }
+
+    pub fn change_series_limit(self, writer: Writer<'a>, limit: u32) {
+        let declared = self.words.get(SERIES_LIMIT) as u32;
+        self.word(writer, SERIES_LIMIT).set(u64::from(limit) << 32 | u64::from(declared));
     }
 
     pub fn directory(self) -> Directory<'a> {

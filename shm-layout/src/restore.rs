@@ -39,7 +39,7 @@ impl<'a> Restoring<'a> {
         let account = Account::open_as_of(writer, definition, Some(times.created_at))?;
         replay_resets(writer, &kind::catalog(*writer), account.kind.member, times)?;
         let region = account.kind.open(*writer)?;
-        region.word(writer, kind::SERIES_LIMIT).set(series_limit.into());
+        region.change_series_limit(writer, series_limit);
         region.word(writer, kind::EVICTED).set(evicted);
         let columns = Columns::of(*writer, std::slice::from_ref(&account.version))?;
         Ok(Self { writer, account, columns, key: Key::default() })

@@ -20,6 +20,10 @@ impl Rival {
     pub const ALL: &[Self] =
         &[Self::Records, Self::Resets, Self::RemovesSeries, Self::RemovesKinds, Self::Redeploys];
 
+    pub fn removes(self) -> bool {
+        matches!(self, Self::RemovesSeries | Self::RemovesKinds)
+    }
+
     pub fn run(self, segment: &Segment) {
         segment.set_role("rival").unwrap();
         match self {

@@ -27,11 +27,12 @@ pub struct Scenario<'a> {
     past: &'a dyn Fn(&Path),
     rivals: &'a [Rival],
     apart: &'a [&'a str],
+    ensuring_step: Option<usize>,
 }
 
 impl<'a> Scenario<'a> {
     pub fn new(operation: Operation<'a>) -> Self {
-        Self { operation, past: &server::quiet_past, rivals: &[], apart: &[] }
+        Self { operation, past: &server::quiet_past, rivals: &[], apart: &[], ensuring_step: None }
     }
 
     /// Sets what made the segment. If it makes none, the server starts without one.
@@ -50,6 +51,12 @@ impl<'a> Scenario<'a> {
         Self { apart, ..self }
     }
 
+    /// For a step that records nothing, and only sees to it that a kind or series exists. If a rival
+    /// removes what it has made before it returns, it makes that again.
+    pub fn ensuring_step(self, step: usize) -> Self {
+        Self { ensuring_step: Some(step), ..self }
+    }
+
     /// Cuts at every store. `expect` is given what a reader sees before the first step and after each.
     pub fn run(self, expect: impl Fn(&[&Sight])) {
         let directory = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -66,7 +73,8 @@ impl<'a> Scenario<'a> {
             }
             let judge = |stores| {
                 let outcome = trial.run(Cut::Stores(stores))?;
-                self.judge(&outcome, &between[outcome.steps], &between[outcome.steps + 1]);
+                let (before, after) = (&between[outcome.steps], &between[outcome.steps + 1]);
+                self.judge(&outcome, before, after, rival);
                 Some(())
             };
             let explained = |stores| {
@@ -96,7 +104,8 @@ impl<'a> Scenario<'a> {
         all.filter(wanted).collect()
     }
 
-    fn judge(&self, cut: &Outcome, before: &Outcome, after: &Outcome) {
+    fn judge(&self, cut: &Outcome, before: &Outcome, after: &Outcome, rival: Rival) {
+        let may_repeat = self.ensuring_step == Some(cut.steps) && rival.removes();
         let mut has_happened = false;
         for (moment, seen) in cut.sights.iter().enumerate() {
             let (before, after) = (&before.sights[moment], &after.sights[moment]);
@@ -121,7 +130,7 @@ impl<'a> Scenario<'a> {
                 cut.steps,
                 shown.collect::<String>()
             );
-            has_happened |= !not_before.is_empty();
+            has_happened |= !not_before.is_empty() && !may_repeat;
         }
         assert!(cut.remains <= before.remains.max(after.remains), "shared space has leaked");
     }

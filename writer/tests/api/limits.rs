@@ -1,6 +1,6 @@
 //! Series limits, long labels, text and eviction.
 
-use shmstat::Selection;
+use shmstat::{Definition, Field, Selection};
 use shmstat_test_support::{fork, in_child};
 
 use crate::*;
@@ -70,6 +70,23 @@ fn the_limit_changes_while_running_even_for_held_handles() {
     assert_eq!(count(), 19);
     assert!(!segment.set_series_limit("absent", 5).unwrap());
     assert!(complaint(segment.set_series_limit("few", 0)).contains("from 1 to 16000000"));
+}
+
+#[test]
+fn a_changed_limit_lasts_until_a_redeploy_declares_another_or_the_kind_is_removed() {
+    let segment = segment();
+    let deploy = |field, limit| {
+        let few = Definition::new("few").label("id").field(Field::counter(field));
+        drop(segment.register_definition(few.series_limit(limit)).unwrap());
+        kind(&segment, "few").series_limit
+    };
+    assert_eq!(deploy("first", 10), 10);
+    segment.set_series_limit("few", 20).unwrap();
+    assert_eq!(deploy("second", 10), 20);
+    assert_eq!(deploy("third", 30), 30);
+    segment.set_series_limit("few", 40).unwrap();
+    segment.remove(&Selection::kind("few")).unwrap();
+    assert_eq!(deploy("third", 30), 30);
 }
 
 fn resident_bytes() -> u64 {

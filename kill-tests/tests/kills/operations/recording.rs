@@ -38,6 +38,8 @@ fn register_a_fixed_kind() {
         let _wal = segment.register_definition(Definition::new("wal").field(Field::counter("n")));
         steps.end();
     })
+    .rivals(&[Rival::RemovesKinds])
+    .ensuring_step(0)
     .run(|seen| {
         seen[0].expect_no("wal");
         seen[1].expect("wal{}", EMPTY);
@@ -75,6 +77,7 @@ fn redeploy_with_other_labels_and_limit() {
         acme.add(0, 100);
         steps.end();
     })
+    .rivals(&[Rival::Redeploys])
     .apart(&["jobs limit"])
     .run(|seen| {
         seen[1].expect_no("jobs{mail}");
@@ -197,6 +200,7 @@ fn overflow() {
         jobs.update(Queue { queue: "d" }, |m| m.finish(100));
         steps.end();
     })
+    .ensuring_step(0)
     .apart(&["jobs{overflow}", "count of series"])
     .run(|seen| {
         seen[1].expect("jobs{c}", EMPTY);
