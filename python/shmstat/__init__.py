@@ -13,7 +13,7 @@ of all. `activity`, `wait`, `progress` and the middleware show what each worker 
 # _kinds                   each metric's place in it
 # _base, _metrics, _flags  the metric classes; _blocks has their timers
 # _collect, _exposition    from the segment to samples and pages; multiprocess is the usual recipe
-# _state, _middleware      activities, waits and progress
+# _state, _middleware      activities, waits and progress; _routes names a request's route
 # _registries, _install    sharing prometheus_client's registries, and taking its place
 
 from prometheus_client import (
@@ -53,8 +53,8 @@ from ._install import install
 from ._metrics import Counter, Gauge, Histogram, Summary
 from ._middleware import ASGIMiddleware, WSGIMiddleware
 from ._native import __version__ as __version__
+from ._segment import mark_orderly_exit, set_role
 from ._segment import open as open
-from ._segment import set_role
 from ._state import activity, progress, wait
 
 # Without `open`, so that `import *` does not hide the built-in.
@@ -89,6 +89,7 @@ __all__ = [
     "instance_ip_grouping_key",
     "make_asgi_app",
     "make_wsgi_app",
+    "mark_orderly_exit",
     "multiprocess",
     "progress",
     "push_to_gateway",

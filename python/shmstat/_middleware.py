@@ -4,14 +4,17 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client import REGISTRY, CollectorRegistry
+from prometheus_client.registry import DuplicateTimeseries
 
 from . import _segment
 from ._exposition import ASGIApp, Message, Receive, Send, WSGIApp
 from ._metrics import Counter, Gauge, Histogram
+from ._routes import flask_route, starlette_route
 from ._state import activity
+from ._text import warn_once
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"}
 # In case a `route` function lets clients choose labels.
@@ -19,23 +22,34 @@ _SERIES_LIMIT = 5000
 _SECONDS_BETWEEN_FOLLOWS = 1
 
 Route = Callable[[Any], str | None]
+M = TypeVar("M", Counter, Gauge, Histogram)
 
 
 class _Metrics:
-    def __init__(self, registry: CollectorRegistry, namespace: str) -> None:
-        where: dict[str, Any] = {
-            "namespace": namespace,
-            "subsystem": "http",
-            "registry": registry,
-            "series_limit": _SERIES_LIMIT,
-        }
+    def __init__(self, registry: CollectorRegistry | None, namespace: str) -> None:
+        def declare(metric: type[M], name: str, *rest: Any, **keywords: Any) -> M | None:
+            keywords.update(
+                namespace=namespace, subsystem="http", registry=registry, series_limit=_SERIES_LIMIT
+            )
+            try:
+                return metric(name, *rest, **keywords)
+            except DuplicateTimeseries:
+                # Starlette builds middleware at the first request, so raising would fail them all.
+                warn_once(
+                    f"the middleware leaves out its metric http_{name}, since the registry has "
+                    "that name already; give it a namespace= to have both"
+                )
+                return None
+
         labels = ("method", "route")
-        self.requests = Counter("requests", "Requests answered.", (*labels, "status"), **where)
-        self.latency = Histogram(
-            "latency", "Time spent answering.", labels, unit="seconds", **where
+        self.requests = declare(
+            Counter, "requests_total", "Requests answered.", (*labels, "status")
         )
-        self.in_progress = Gauge(
-            "requests_in_progress", "Requests being answered.", multiprocess_mode="livesum", **where
+        self.latency = declare(
+            Histogram, "latency_seconds", "Time spent answering.", labels, unit="seconds"
+        )
+        self.in_progress = declare(
+            Gauge, "requests_in_progress", "Requests being answered.", multiprocess_mode="livesum"
         )
         self.next_follow = 0.0
 
@@ -44,9 +58,9 @@ _declared: weakref.WeakKeyDictionary[CollectorRegistry, dict[str, _Metrics]]
 _declared = weakref.WeakKeyDictionary()
 
 
-def _metrics(registry: CollectorRegistry, namespace: str) -> _Metrics:
+def _metrics(registry: CollectorRegistry | None, namespace: str) -> _Metrics:
     """Shared, since an application factory wraps many applications."""
-    known = _declared.setdefault(registry, {})
+    known = {} if registry is None else _declared.setdefault(registry, {})
     if namespace not in known:
         known[namespace] = _Metrics(registry, namespace)
     return known[namespace]
@@ -65,24 +79,21 @@ class _Request:
         self.status, self.route = 500, ""
         self._activity: activity | None = activity(f"{method} {path}")
         self._activity.__enter__()
-        metrics.in_progress.inc()
+        if metrics.in_progress:
+            metrics.in_progress.inc()
 
     def finish(self) -> None:
         shown, self._activity = self._activity, None
         if shown:
             metrics, status = self._metrics, self.status if 100 <= self.status < 600 else "other"
-            metrics.requests.labels(self._method, self.route, status).inc()
-            metrics.latency.labels(self._method, self.route).observe(perf_counter() - self._start)
-            metrics.in_progress.dec()
+            if metrics.requests:
+                metrics.requests.labels(self._method, self.route, status).inc()
+            if metrics.latency:
+                seconds = perf_counter() - self._start
+                metrics.latency.labels(self._method, self.route).observe(seconds)
+            if metrics.in_progress:
+                metrics.in_progress.dec()
             shown.__exit__()
-
-
-def _flask_route(environ: dict[str, Any]) -> str | None:
-    return getattr(getattr(environ.get("werkzeug.request"), "url_rule", None), "rule", None)
-
-
-def _starlette_route(scope: Message) -> str | None:
-    return getattr(scope.get("route"), "path", None)
 
 
 class WSGIMiddleware:
@@ -96,9 +107,9 @@ class WSGIMiddleware:
         self,
         app: WSGIApp,
         *,
-        route: Route = _flask_route,
+        route: Route = flask_route,
         namespace: str = "",
-        registry: CollectorRegistry = REGISTRY,
+        registry: CollectorRegistry | None = REGISTRY,
     ) -> None:
         self.app, self._route, self._metrics = app, route, _metrics(registry, namespace)
 
@@ -161,6 +172,17 @@ class _Body:
         self._request.finish()
 
 
+def _noting_shutdown(send: Send) -> Send:
+    """After a clean shutdown uvicorn dies of the signal that asked for it, with no exit hook."""
+
+    async def note(message: Message) -> None:
+        if message["type"] == "lifespan.shutdown.complete":
+            _segment.mark_orderly_exit()
+        await send(message)
+
+    return note
+
+
 class ASGIMiddleware:
     """Shows each request as an activity, without its query string, and records request metrics.
 
@@ -172,13 +194,15 @@ class ASGIMiddleware:
         self,
         app: ASGIApp,
         *,
-        route: Route = _starlette_route,
+        route: Route = starlette_route,
         namespace: str = "",
-        registry: CollectorRegistry = REGISTRY,
+        registry: CollectorRegistry | None = REGISTRY,
     ) -> None:
         self.app, self._route, self._metrics = app, route, _metrics(registry, namespace)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, _noting_shutdown(send))
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         request, started = _Request(self._metrics, scope["method"], scope["path"]), False

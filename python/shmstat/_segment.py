@@ -59,6 +59,12 @@ def set_role(role: str) -> None:
     _role = role
 
 
+def mark_orderly_exit() -> None:
+    """Marks this process's coming exit as orderly: before `os._exit` or `exec`, say."""
+    if _homes:
+        current().mark_orderly_exit()
+
+
 def default_role(role: str) -> None:
     if _role is None:
         set_role(role)

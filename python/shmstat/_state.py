@@ -13,7 +13,7 @@ from threading import get_ident
 from typing import NamedTuple
 
 from . import _segment
-from ._blocks import Block
+from ._blocks import Block, F
 from ._native import Guard, Segment, TaskSlot
 from ._text import clean
 
@@ -119,6 +119,11 @@ class wait(_State):
 
     def __enter__(self) -> None:
         self._begin()
+
+    def __call__(self, function: F) -> F:
+        # So that a bad name fails the import, and not a request.
+        _segment.current().declare_wait(self._name)
+        return super().__call__(function)
 
     def _for_one_call(self) -> "wait":
         return wait(self._name)

@@ -61,6 +61,14 @@ impl Segment {
         self.segment.set_role(role).map_err(error::writing)
     }
 
+    fn declare_wait(&self, py: Python, name: &str) -> PyResult<()> {
+        self.with_wait_event(py, name, |_| ()).map(drop)
+    }
+
+    fn mark_orderly_exit(&self) {
+        self.segment.mark_orderly_exit();
+    }
+
     fn reader(&self) -> Reader {
         Reader(Arc::clone(&self.reader))
     }

@@ -9,9 +9,13 @@ import io
 import threading
 from wsgiref.util import FileWrapper
 
+import fastapi
 import flask
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse_openmetrics
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Mount, Route
 from werkzeug.test import Client, create_environ
 
 import shmstat
@@ -20,7 +24,7 @@ from support import busy_slots, parse, samples, scrape
 OPENMETRICS = "application/openmetrics-text; version=1.0.0"
 
 
-def call_asgi(app, path="/", query="", headers=(), method="GET"):
+def call_asgi(app, path="/", query="", headers=(), method="GET", **scope):
     sent = []
 
     async def receive():
@@ -29,7 +33,7 @@ def call_asgi(app, path="/", query="", headers=(), method="GET"):
     async def send(message):
         sent.append(message)
 
-    scope = {"type": "http", "method": method, "path": path, "query_string": query.encode()}
+    scope.update(type="http", method=method, path=path, query_string=query.encode())
     scope["headers"] = [(name.lower().encode(), value.encode()) for name, value in headers]
     asyncio.run(app(scope, receive, send))
     return sent
@@ -184,6 +188,54 @@ def test_asgi_requests_show_and_count_and_other_events_pass(registry):
         "{method=GET,route=/users/{id},status=201}": 1,
         "{method=PUT,route=/users/{id},status=500}": 1,
     }
+
+
+@pytest.mark.parametrize("root", ["", "/behind/a/proxy"])
+@pytest.mark.parametrize(
+    ("path", "route"),
+    [
+        ("/plain/7", "/plain/{id}"),
+        ("/users/7", "/users/{id}"),
+        ("/users", "/users"),
+        ("/v1/users/7", "/v1/users/{id}"),
+        ("/v1/missing", "/v1"),
+        ("/tenants/acme/deep/7", "/tenants/{id}/deep/{id}"),
+        ("/files/a/b", "/files"),
+        ("/missing", ""),
+    ],
+)
+def test_a_route_has_the_patterns_of_its_routers_and_mounts(registry, root, path, route):
+    app, inner, users = fastapi.FastAPI(), fastapi.FastAPI(), fastapi.APIRouter()
+    users.get("/{id}")(lambda: 1)
+    users.get("")(lambda: 1)
+    app.get("/plain/{id}")(lambda: 1)
+    for each in (app, inner):
+        each.include_router(users, prefix="/users")
+    app.mount("/v1", inner)
+    deep = Mount("/deep", routes=[Route("/{id}", lambda _: Response())])
+    app.mount("/tenants/{id}", Starlette(routes=[deep]))
+    app.mount("/files", Response())
+    app.add_middleware(shmstat.ASGIMiddleware, registry=registry)
+    status = call_asgi(app, root + path, root_path=root)[0]["status"]
+    assert status == (404 if "missing" in path else 200)
+    assert requests(registry) == {f"{{method=GET,route={route},status={status}}}": 1}
+
+
+def test_a_name_that_the_application_has_taken_fails_no_request(registry):
+    shmstat.Counter("http_requests_total", "Ours.", registry=registry).inc(5)
+    app = Starlette(routes=[Route("/", lambda _: Response())])
+    app.add_middleware(shmstat.ASGIMiddleware, registry=registry)
+    with pytest.warns(RuntimeWarning, match="http_requests_total.*namespace="):
+        assert call_asgi(app)[0]["status"] == 200
+    totals = scrape(registry)
+    assert totals["http_requests_total"] == 5
+    assert totals["http_latency_seconds_count{method=GET,route=/}"] == 1
+
+
+def test_the_middleware_needs_no_registry(registry):
+    shmstat.WSGIMiddleware(lambda *_: [], registry=None)(create_environ("/"), None)
+    kinds = {kind["name"]: kind for kind in shmstat.snapshot()["kinds"]}
+    assert kinds["http_requests"]["series"][0]["total"] == {"total": 1}
 
 
 def test_the_middleware_follows_a_segment_that_is_removed(registry, folder):

@@ -109,6 +109,14 @@ def test_uvicorn(folder):
         put_through_its_paces(server, folder / "shop", server)
 
 
+def test_a_worker_that_uvicorn_shuts_down_leaves_in_order(folder):
+    arguments = ["--workers", 1, "--lifespan", "on", "shop:asgi"]
+    with serving("uvicorn", *arguments, SHMSTAT_SEGMENT=folder / "shop") as server:
+        server.master.terminate()
+        assert server.master.wait() == -signal.SIGTERM
+    assert shmstat.snapshot(folder / "shop")["exits"] == {"orderly": 1, "unexplained": 0}
+
+
 def test_a_deployment_that_wipes_its_folder_after_preloading(folder):
     python("import shop; shop.ORDERS.inc(1000)", PROMETHEUS_MULTIPROC_DIR=folder)
     arguments = ["--config", "wiping.conf.py", "--preload", *RECYCLED, "shop:wsgi"]

@@ -57,6 +57,8 @@ def test_decorators_cover_a_call_and_a_coroutine_also_when_it_fails():
 def test_mistakes_are_refused_and_leave_nothing():
     with pytest.raises(ValueError, match="class:event"), wait("query"):
         pass
+    with pytest.raises(ValueError, match="class:event"):
+        wait("query")(print)
     with pytest.raises(ValueError, match="units of work"), progress("job") as job:
         job.advance(-1)
     assert busy_slots() == []

@@ -21,6 +21,10 @@ def _wsgi(environ, start_response):
 
 @shmstat.ASGIMiddleware
 async def _asgi(scope, receive, send):
+    if scope["type"] == "lifespan":
+        for _ in ("startup", "shutdown"):
+            await send({"type": (await receive())["type"] + ".complete"})
+        return
     if scope["path"] == "/stuck":
         with shmstat.wait("db:lock"):
             await asyncio.sleep(600)
@@ -37,4 +41,4 @@ def wsgi(environ, start_response):
 
 
 async def asgi(scope, receive, send):
-    await (_asgi_page if scope["path"] == "/metrics" else _asgi)(scope, receive, send)
+    await (_asgi_page if scope.get("path") == "/metrics" else _asgi)(scope, receive, send)
