@@ -9,13 +9,14 @@ use shmstat::{Segment, Selection};
 use shmstat_reader::{Reader, SnapshotOptions};
 
 use crate::select::{self, LabelFilter};
-use crate::units;
+use crate::{source, units};
 
 /// The role under which a command shows among a segment's processes and departures.
 pub const ROLE: &str = "shmstat";
 
 /// Dropping the segment is an orderly exit from it.
 pub fn attach(name: &str) -> Result<Segment> {
+    source::refuse_snapshot_file(name)?;
     // Root must be able to reset a server's segment, and we put no secrets in it.
     let segment = Segment::options().trust_any_owner().open(name)?;
     segment.set_role(ROLE)?;
@@ -33,7 +34,9 @@ pub fn kinds_matching(reader: &Reader, globs: &[Pattern]) -> Result<Vec<String>>
     let names = names.into_inner();
     let unmatched = |glob: &&Pattern| !names.iter().any(|name| glob.matches(name));
     if let Some(glob) = globs.iter().find(unmatched) {
-        bail!(select::no_match(glob.as_str(), names.iter()));
+        let hint =
+            if glob.as_str().contains('.') { " (name a whole kind, not a field)" } else { "" };
+        bail!("{}{hint}", select::no_match(glob.as_str(), names.iter()));
     }
     let wanted = |name: &String| globs.is_empty() || globs.iter().any(|glob| glob.matches(name));
     Ok(names.into_iter().filter(wanted).collect())
@@ -57,11 +60,12 @@ impl Targets {
         globs: &[Pattern],
         change: impl Fn(&Segment, &Selection) -> Result<usize, shmstat::Error>,
     ) -> Result<String> {
-        let kinds = kinds_matching(&Reader::open(name)?, globs)?;
+        let reader = source::segment(name)?;
+        let kinds = kinds_matching(&reader, globs)?;
         let segment = attach(name)?;
         let whole_kinds = self.labels.is_empty() && !self.overflow;
         let mut changed = 0;
-        for kind in kinds {
+        for kind in &kinds {
             let selection = match (whole_kinds, self.overflow) {
                 (true, _) => Selection::kind(kind),
                 (_, true) => Selection::overflow(kind),
@@ -72,6 +76,12 @@ impl Targets {
         match changed {
             _ if whole_kinds => Ok(units::count(changed, "kind", "kinds")),
             0 => {
+                let wanted = |kind: &str| kinds.iter().any(|wanted| wanted == kind);
+                let found = reader.snapshot_with(&SnapshotOptions::new().kinds(&wanted))?.kinds;
+                select::require_labels(
+                    self.labels.names(),
+                    found.iter().map(|kind| &kind.definition),
+                )?;
                 bail!("no series in segment {name:?} matches; see `shmstat stats` for their labels")
             }
             _ => Ok(format!("{changed} series")),

@@ -40,6 +40,13 @@ impl Selection {
         for glob in &self.globs {
             let matches = |kind: &Definition| fields_matching(glob, kind).any(|matched| matched);
             if !definitions(snapshots).any(matches) {
+                let is_meant = |kind: &&Definition| {
+                    glob.as_str().rsplit_once('.').is_some_and(|(name, _)| name == kind.name)
+                };
+                if let Some(kind) = definitions(snapshots).find(is_meant) {
+                    let fields = choices("fields", kind.fields.iter().map(|field| &*field.name));
+                    bail!("nothing matches {:?}; {fields}", glob.as_str());
+                }
                 let skipped = self.skipped.borrow();
                 let names = definitions(snapshots).map(|kind| &kind.name).chain(&*skipped);
                 bail!(no_match(glob.as_str(), names));

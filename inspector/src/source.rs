@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions};
 
 /// The help for an argument that [`Source::open`] takes.
@@ -22,19 +22,38 @@ impl Source {
     /// A name without a slash is a segment's, and failing that a snapshot file's.
     pub fn open(source: &str) -> Result<Self> {
         let load = || Ok(Self::File(Snapshot::load(source)?.into()));
-        let (is_path, path) = (source.contains('/'), Path::new(source));
         if source == "-" {
             return Ok(Self::File(Snapshot::read_json(io::stdin().lock())?.into()));
-        } else if is_path && holds_json(path) {
+        } else if is_snapshot_file(source) {
             return load();
         }
-        let named_json = path.extension().is_some_and(|end| end == "json");
+        let named_json = Path::new(source).extension().is_some_and(|end| end == "json");
         match Reader::open(source) {
-            Err(Error::Open { cause: OpenError::NotFound, .. }) if holds_json(path) => load(),
             Err(Error::Open { cause, .. }) if named_json && !is_of_a_segment(&cause) => load(),
             opened => Ok(Self::Segment(opened?)),
         }
     }
+}
+
+fn is_snapshot_file(name: &str) -> bool {
+    let is_free =
+        || matches!(Reader::open(name), Err(Error::Open { cause: OpenError::NotFound, .. }));
+    holds_json(Path::new(name)) && (name.contains('/') || is_free())
+}
+
+/// For a command that only a segment will do for, even one that does not exist yet.
+pub fn refuse_snapshot_file(name: &str) -> Result<()> {
+    ensure!(
+        !is_snapshot_file(name),
+        "{name:?} is a snapshot file, and this needs a segment; see `shmstat ls`"
+    );
+    Ok(())
+}
+
+/// Opens what must be a segment.
+pub fn segment(name: &str) -> Result<Reader> {
+    refuse_snapshot_file(name)?;
+    Ok(Reader::open(name)?)
 }
 
 /// A snapshot of `source`. That of a file is whole, whatever the `options`.
@@ -56,7 +75,7 @@ pub fn is_of_a_segment(cause: &OpenError) -> bool {
 }
 
 /// A pipe is taken on trust, since looking would consume it.
-fn holds_json(path: &Path) -> bool {
+pub fn holds_json(path: &Path) -> bool {
     let starts_with_brace = || {
         let mut start = Vec::new();
         File::open(path)?.take(256).read_to_end(&mut start)?;

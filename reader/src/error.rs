@@ -1,11 +1,13 @@
 //! Why a segment could not be read.
 
+use std::fmt;
+
 use shmstat_layout::fault::Fault;
 
 use crate::OpenError;
 
 /// Why a segment could not be read. Each message is one line: the segment, the cause, the next step.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// It could not be opened, or its file has since been cut short.
@@ -35,6 +37,13 @@ pub enum Error {
         /// What is wrong.
         cause: String,
     },
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

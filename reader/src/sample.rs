@@ -64,7 +64,7 @@ pub fn snapshot() -> Snapshot {
             id: u128::MAX - 1,
             format_version: 1,
             created_at: at(0),
-            restored_from: None,
+            restored_as_of: None,
             unlinked: false,
             size: 1 << 20,
             max_size: 1 << 30,

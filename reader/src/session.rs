@@ -176,7 +176,7 @@ impl<'a> Session<'a> {
                 id: geometry.id,
                 format_version: geometry.version,
                 created_at: system_time(geometry.created_at),
-                restored_from: optional_time(view.restored_from()),
+                restored_as_of: optional_time(view.restored_as_of()),
                 unlinked: file.is_unlinked(),
                 size: geometry.published_words(view.header()) as u64 * 8,
                 max_size: geometry.max_words() as u64 * 8,

@@ -55,7 +55,7 @@ pub struct SegmentInfo {
     pub created_at: SystemTime,
     /// When the snapshot that it was restored from was taken.
     #[cfg_attr(feature = "files", serde(default, with = "text::optional_time"))]
-    pub restored_from: Option<SystemTime>,
+    pub restored_as_of: Option<SystemTime>,
     /// Whether its name has since been removed, or given to another segment.
     pub unlinked: bool,
     /// The size of its file, in bytes.

@@ -1,6 +1,6 @@
 //! Why set-up or upkeep failed. Recording never does.
 
-use std::io;
+use std::{fmt, io};
 
 use shmstat_layout::account::RegisterError;
 use shmstat_layout::fault::Fault;
@@ -8,7 +8,7 @@ use shmstat_layout::fault::Fault;
 use crate::OpenError;
 
 /// Why set-up or upkeep failed. Each message is one line: the object, the cause, the next step.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The segment could not be opened, created or removed.
@@ -89,6 +89,13 @@ pub enum Error {
     #[cfg(feature = "files")]
     #[error(transparent)]
     File(#[from] shmstat_reader::FileError),
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -39,6 +39,10 @@ impl Args {
         for kind in before.kinds.iter_mut().chain(&mut after.kinds) {
             kind.series.sort_by(label_order);
         }
+        if !self.json && before.kinds.is_empty() && after.kinds.is_empty() {
+            text::warn("there are no series to compare");
+            return Ok(());
+        }
         let write = if self.json { write_json } else { write_text };
         Ok(write(out, [&before, &after], &after.since(&before))?)
     }
@@ -65,7 +69,7 @@ fn describe(interruption: Interruption) -> (&'static str, &'static str) {
 fn write_text(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> io::Result<()> {
     let [from, to] = ends.map(|snapshot| units::time(snapshot.taken_at));
     writeln!(out, "From {from} to {to} ({})", units::duration(diff.elapsed))?;
-    if diff.new_segment {
+    if diff.other_segment {
         let created = units::time(ends[1].segment.created_at);
         writeln!(out, "The later snapshot is of a new segment, created {created}.")?;
     }
@@ -174,7 +178,8 @@ fn removed<'a>(
 
 fn write_json(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> io::Result<()> {
     let kinds = diff.kinds.iter().map(|kind| {
-        let removed = removed(kind).map(|(before, series)| json::labels(before, series));
+        let removed = removed(kind).map(|(before, series)| {
+ json!({"labels": json::labels(before, series), "overflow": series.overflow}) });
         let head = json!({
             "name": kind.after.definition.name,
             "removed_series": removed.collect::<Json>(),
@@ -187,7 +192,7 @@ fn write_json(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> i
         "from": json::time(ends[0].taken_at),
         "to": json::time(ends[1].taken_at),
         "seconds": diff.elapsed.as_secs_f64(),
-        "new_segment": diff.new_segment,
+        "other_segment": diff.other_segment,
         "removed_kinds": removed.collect::<Json>(),
     });
     json::write(out, &json::with_array(head, "kinds", json::Lazy(kinds)))

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use shmstat_reader::{BusySlot, Moment};
 
 use super::profile::filter::Filter;
-use crate::source::{self, Source};
+use crate::source;
 use crate::table::{Column, Table};
 use crate::{json, text, units};
 
@@ -54,9 +54,7 @@ struct Shown {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let name = &self.segment;
-        let Source::Segment(reader) = Source::open(name)? else {
-            bail!("{name:?} is a snapshot file, and only a segment has a history");
-        };
+        let reader = source::segment(name)?;
         let mut moments = reader.history()?;
         let Some(newest) = moments.last().map(|moment| moment.time) else {
             bail!("no sampler has kept a history in segment {name:?}; start `shmstat sample`");

@@ -49,7 +49,7 @@ fn write_segment(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     row("Read at", units::time(snapshot.taken_at));
     let age = units::duration(snapshot.age(segment.created_at));
     row("Created", format!("{} ({age} earlier)", units::time(segment.created_at)));
-    if let Some(time) = segment.restored_from {
+    if let Some(time) = segment.restored_as_of {
         row("Restored", format!("from a snapshot of {}", units::time(time)));
     }
     let [size, max_size] = [segment.size, segment.max_size].map(|n| units::bytes(n as f64));

@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use glob::Pattern;
-use shmstat_reader::Reader;
 
 use crate::{admin, source, units};
 
@@ -22,7 +21,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let kinds = admin::kinds_matching(&Reader::open(&self.name)?, &[self.glob])?;
+        let kinds = admin::kinds_matching(&source::segment(&self.name)?, &[self.glob])?;
         let segment = admin::attach(&self.name)?;
         let mut changed = 0;
         for kind in kinds {

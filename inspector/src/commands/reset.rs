@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use glob::Pattern;
 use shmstat::Segment;
-use shmstat_reader::{Process, Reader};
+use shmstat_reader::Process;
 
 use crate::admin::{self, Targets};
 use crate::source;
@@ -52,7 +52,7 @@ impl Args {
     /// The attach id and pid of the one live process that is meant.
     fn process(&self) -> Result<(u64, u32)> {
         let name = &self.name;
-        let snapshot = Reader::open(name)?.snapshot_with(&source::without_kinds())?;
+        let snapshot = source::segment(name)?.snapshot_with(&source::without_kinds())?;
         let meant = |p: &Process| Some(p.pid) == self.pid || Some(p.attach_id) == self.attach_id;
         let processes = snapshot.slots.iter().map(|slot| slot.process).filter(meant);
         let processes: BTreeSet<_> = processes.map(|p| (p.attach_id, p.pid)).collect();

@@ -67,14 +67,14 @@ impl Args {
 
     fn exists(&self, out: &mut dyn Write) -> Result<()> {
         let name = &self.name;
+        // What has the name may be no segment at all.
+        source::segment(name)?;
         if !self.if_needed {
             bail!(
                 "cannot restore segment {name:?}: it exists already, and its totals would count \
                  twice; stop the server and `shmstat rm` it first"
             );
         }
-        // What has the name may be no segment at all.
-        Reader::open(name)?;
         Ok(writeln!(out, "Segment {name:?} exists; nothing to restore.")?)
     }
 

@@ -24,6 +24,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let name = &self.name;
+        source::refuse_snapshot_file(name)?;
         if let Some(cause) = self.objection().filter(|_| !self.force) {
             bail!("cannot delete segment {name:?}: {cause}, or use --force");
         }

@@ -39,7 +39,14 @@ impl Args {
         if is_segment(file) {
             bail!("cannot save snapshot file {file:?}: that is a segment; choose another name");
         }
+        // The arguments are swapped, or other commands would read the segment instead of the file.
+        if Reader::open(file).is_ok() {
+            bail!(
+                "cannot save snapshot file {file:?}: that is a segment's name; give NAME, then FILE"
+            );
+        }
         if let Some(interval) = self.every {
+            source::refuse_snapshot_file(&self.source)?;
             return self.keep_saving(interval, &options);
         }
         let snapshot = source::read(&self.source, &options)?;

@@ -26,6 +26,7 @@ impl Args {
             Some(name) => name,
             None => only(shmstat_reader::list().context("cannot list /dev/shm")?)?,
         };
+        source::refuse_snapshot_file(&name)?;
         if top::is_available() {
             top::show(&name, self.interval, || Ok(Host::Continue(None)))
         } else {

@@ -46,8 +46,60 @@ fn a_foreign_file_which_is_never_removed() {
         fs::write(&place.segment, content).unwrap();
         all_refuse(&place.segment, &["not a shmstat segment", "check the name"]);
         fails(&["rm", "--force", &place.segment], &["not a shmstat segment"]);
+        fails(&["restore", &place.segment, VERSION_1], &["not a shmstat segment"]);
         assert_eq!(fs::read_to_string(&place.segment).unwrap(), content);
     }
+}
+
+#[test]
+fn a_snapshot_file_where_only_a_segment_will_do() {
+    let place = Place::new();
+    fs::copy(VERSION_1, place.path("saved")).unwrap();
+    for name in ["saved", "./saved"] {
+        let commands: [&[&str]; 10] = [
+            &["top", name],
+            &["sample", name],
+            &["history", name],
+            &["serve", name, "--listen", "127.0.0.1:0"],
+            &["save", name, "copy", "--every", "1s"],
+            &["reset", name],
+            &["reset", name, "--pid", "1"],
+            &["remove", name, "*"],
+            &["limit", name, "*", "5"],
+            &["rm", name],
+        ];
+        for args in commands {
+            place.start(args).wait().failure(&["is a snapshot file"]);
+        }
+    }
+}
+
+#[test]
+fn a_slip_with_a_file_s_name_loses_nothing() {
+    let (place, name) = (Place::new(), Name::new());
+    let _segment = shmstat::Segment::create(&name.0).unwrap();
+    fs::copy(VERSION_1, place.path("saved")).unwrap();
+    place
+        .start(&["save", "saved", &name.0])
+        .wait()
+        .failure(&["a segment's name", "NAME, then FILE"]);
+    place.start(&["profile", &name.0, "--flamegraph", "saved"]).wait().failure(&["a JSON file"]);
+    assert_eq!(fs::read(place.path("saved")).unwrap(), fs::read(VERSION_1).unwrap());
+}
+
+#[test]
+fn a_field_or_label_that_is_not_there() {
+    let place = damaged(drop);
+    let name = &place.segment;
+    request(&place.open(), "/", 200, 0.5);
+    fails(&["stats", name, "jobs.don"], &["the fields are done"]);
+    fails(&["reset", name, "jobs.done"], &["a whole kind"]);
+    fails(&["remove", name, "http", "-l", "rout=/"], &["no label \"rout\"", "route, status"]);
+    let nothing = Running::start(&["diff", name, name, "-l", "route=/none"]).wait();
+    assert_eq!(
+        (&*nothing.stdout, &*nothing.stderr),
+        ("", "shmstat: there are no series to compare\n")
+    );
 }
 
 #[test]

@@ -10,9 +10,6 @@ use shmstat_test_support::{Signal, eventually, linger};
 
 use crate::support::*;
 
-/// A file of format version 1. It must load for ever, checksums and all.
-const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/version-1.json");
-
 fn saved_jobs(file: &str) -> Option<u64> {
     Snapshot::load(file).ok()?.kind("jobs")?.series.first()?.total[0].as_u64()
 }
@@ -155,6 +152,13 @@ fn diff_gives_changes_and_rates_and_names_what_lies_between() {
     jobs(&segment, 20);
     assert_eq!(change(), json!([20, "reset"]));
     assert_row(&run(&["diff", before, name]), "reset: a reset lies between");
+
+    request(&segment, "/other", 200, 0.5);
+    run(&["remove", name, "http", "-l", "route=/"]);
+    assert_eq!(
+        json(&["diff", before, name, "http"])["kinds"][0]["removed_series"],
+        json!([{"labels": {"route": "/", "status": "200"}, "overflow": false}])
+    );
 
     run(&["remove", name, "*"]);
     jobs(&segment, 30);

@@ -239,6 +239,5 @@ fn mistakes_are_named_before_any_sampling() {
         &["keeps no processes or activities"],
     );
     fails(&["history", name], &["no sampler has kept a history"]);
-    fails(&["history", &file], &["only a segment has a history"]);
     fails(&["sample", name, "--history", "30d"], &["more than 128 MiB"]);
 }

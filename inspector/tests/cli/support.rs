@@ -12,6 +12,9 @@ use shmstat::{Counter, Gauge, Histogram, Kind, Labels, Maximum, Minimum, Segment
 use shmstat_test_support::eventually;
 use tempfile::{NamedTempFile, TempDir};
 
+/// A file of format version 1. It must load for ever, checksums and all.
+pub const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/version-1.json");
+
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_shmstat"));
     command.args(args).stdin(Stdio::null()).process_group(0);
@@ -131,6 +134,11 @@ impl Place {
 
     pub fn path(&self, name: &str) -> String {
         self.directory.path().join(name).display().to_string()
+    }
+
+    /// Starts a command in this directory.
+    pub fn start(&self, args: &[&str]) -> Running {
+        Running::spawn(command(args), |command| _ = command.current_dir(&self.directory))
     }
 
     pub fn open(&self) -> Segment {

@@ -29,7 +29,7 @@ impl Sight {
         };
         this.add(
             "segment",
-            if snapshot.segment.restored_from.is_some() { "restored" } else { "new" },
+            if snapshot.segment.restored_as_of.is_some() { "restored" } else { "new" },
         );
         snapshot.kinds.iter().for_each(|kind| this.add_kind(kind, name));
         for slot in &snapshot.slots {

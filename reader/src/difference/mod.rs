@@ -15,7 +15,7 @@ pub struct Difference<'a> {
     /// The time between them; zero if they were given in the wrong order.
     pub elapsed: Duration,
     /// Whether they are of different segments.
-    pub new_segment: bool,
+    pub other_segment: bool,
     /// The later snapshot's kinds, in its order.
     pub kinds: Vec<KindDifference<'a>>,
     /// The kinds that only the earlier snapshot has.
@@ -117,13 +117,13 @@ impl Snapshot {
         let interval = Interval {
             later: self,
             elapsed: self.age(earlier.taken_at),
-            new_segment: self.segment.id != earlier.segment.id,
+            other_segment: self.segment.id != earlier.segment.id,
         };
         let (kinds, removed) = pair(&earlier.kinds, &self.kinds, |kind| &kind.definition.name);
         let kinds = kinds.into_iter();
         Difference {
             elapsed: interval.elapsed,
-            new_segment: interval.new_segment,
+            other_segment: interval.other_segment,
             kinds: kinds.map(|(old, new)| interval.kind(old, new)).collect(),
             removed,
         }
@@ -184,7 +184,7 @@ impl Resets {
 struct Interval<'a> {
     later: &'a Snapshot,
     elapsed: Duration,
-    new_segment: bool,
+    other_segment: bool,
 }
 
 impl Interval<'_> {
@@ -233,7 +233,7 @@ impl Interval<'_> {
             FieldType::Minimum | FieldType::Maximum => reset || resets.extremes,
             _ => reset,
         };
-        if self.new_segment && !same_series {
+        if self.other_segment && !same_series {
             Some(Interruption::NewSegment)
         } else if before.is_some() && !same_series {
             Some(Interruption::Recreated)
@@ -242,7 +242,7 @@ impl Interval<'_> {
         } else if reset {
             Some(Interruption::Reset)
         } else {
-            self.new_segment.then_some(Interruption::Restored)
+            self.other_segment.then_some(Interruption::Restored)
         }
     }
 

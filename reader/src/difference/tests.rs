@@ -101,7 +101,7 @@ fn a_new_segment_counts_from_its_start() {
         later.segment.created_at = at(107);
         root(later).created_at = at(108);
     });
-    assert!(later.since(&snapshot()).new_segment);
+    assert!(later.since(&snapshot()).other_segment);
     assert_eq!(requests(&later), (Some(30), Some(10.0), Some(NewSegment)));
 }
 
@@ -109,7 +109,7 @@ fn a_new_segment_counts_from_its_start() {
 fn restored_totals_are_not_taken_for_new_counts() {
     let mut later = later(|later| {
         later.segment.id = 7;
-        later.segment.restored_from = Some(at(90));
+        later.segment.restored_as_of = Some(at(90));
     });
     assert_eq!(requests(&later), (Some(20), Some(2.0), Some(Restored)));
     root(&mut later).total[0] = Value::Unsigned(9);

@@ -6,7 +6,6 @@ use std::{fmt, io};
 use super::VERSION;
 
 /// A snapshot file could not be saved or loaded. It is as it was.
-#[derive(Debug)]
 pub struct FileError {
     saving: bool,
     path: Option<PathBuf>,
@@ -72,6 +71,13 @@ impl fmt::Display for FileError {
             None => write!(f, "cannot {action} the snapshot")?,
         }
         write!(f, ": {}; {}", self.kind, self.next_step())
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

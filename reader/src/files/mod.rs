@@ -88,7 +88,7 @@ impl Snapshot {
         let json = read_json_text(File::open(path)?)?;
         let saved: Origin = decode(&json)?;
         let same_segment = saved.segment.id == self.segment.id;
-        if same_segment || self.segment.restored_from == Some(saved.taken_at) {
+        if same_segment || self.segment.restored_as_of == Some(saved.taken_at) {
             Ok(())
         } else {
             Err(FileErrorKind::OtherSegment)

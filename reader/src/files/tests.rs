@@ -182,13 +182,13 @@ fn a_checkpoint_replaces_only_the_totals_that_it_carries_on() {
 
     let mut second = snapshot();
     second.segment.id = 7;
-    for restored_from in [None, Some(at(100))] {
-        second.segment.restored_from = restored_from;
+    for restored_as_of in [None, Some(at(100))] {
+        second.segment.restored_as_of = restored_as_of;
         let error = second.save_checkpoint(&path).unwrap_err();
         assert!(matches!(error.kind(), FileErrorKind::OtherSegment));
         assert_eq!(Snapshot::load(&path).unwrap(), first);
     }
-    second.segment.restored_from = Some(at(200));
+    second.segment.restored_as_of = Some(at(200));
     second.save_checkpoint(&path).unwrap();
     assert_eq!(Snapshot::load(&path).unwrap(), second);
 

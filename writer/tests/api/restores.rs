@@ -50,7 +50,7 @@ fn a_restore_brings_back_totals_texts_limits_and_times() {
     let segment = Segment::options().restore(saved.clone()).unnamed().unwrap();
     assert_tidy(&segment);
     let restored = snapshot(&segment);
-    assert_eq!(restored.segment.restored_from, Some(saved.taken_at));
+    assert_eq!(restored.segment.restored_as_of, Some(saved.taken_at));
     assert_eq!((restored.exits, restored.kind("scratch")), (Default::default(), None));
 
     let mut expected = saved.kind("saved").unwrap().clone();

@@ -85,6 +85,8 @@ fn cannot_write(file: &Path) -> String {
 /// Fails now, rather than after the sampling, and changes nothing.
 pub fn check_destination(file: &Path) -> Result<()> {
     ensure!(!is_segment(file), "{}: that is a segment; choose another name", cannot_write(file));
+    let is_saved = file.is_file() && crate::source::holds_json(file);
+    ensure!(!is_saved, "{}: that is a JSON file; choose another name", cannot_write(file));
     match fs::metadata(file) {
         Ok(found) if found.is_file() || found.is_dir() => {
             File::options().append(true).open(file).map(drop)

@@ -42,6 +42,7 @@ impl Args {
         let mut targets = Vec::new();
         for (at, name) in self.segments.iter().enumerate() {
             ensure!(!self.segments[..at].contains(name), "segment {name:?} is given twice");
+            source::refuse_snapshot_file(name)?;
             targets.push(Target::new(name, self.sample)?);
         }
         let targets: Arc<[Target]> = targets.into();
