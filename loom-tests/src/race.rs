@@ -43,6 +43,7 @@ pub struct Race {
     threads: Vec<Part>,
     afterwards: Vec<Part>,
     depth: Option<usize>,
+    deeper_outcomes: Vec<&'static str>,
 }
 
 impl Race {
@@ -62,6 +63,12 @@ impl Race {
         Self { depth: Some(depth), ..self }
     }
 
+    /// An outcome that the full search must find, and that the usual one is too shallow for.
+    pub fn and_deeper(mut self, outcome: &'static str) -> Self {
+        self.deeper_outcomes.push(outcome);
+        self
+    }
+
     /// Fails unless the outcomes are exactly `expected`.
     pub fn expect(self, expected: &[&str]) {
         expect_of_all([self], expected);
@@ -74,10 +81,12 @@ pub fn race() -> Race {
 
 /// Fails unless the outcomes of all `races` together are exactly `expected`.
 pub fn expect_of_all(races: impl IntoIterator<Item = Race>, expected: &[&str]) {
-    let expected: BTreeSet<String> = expected.iter().map(|&outcome| outcome.into()).collect();
     let full = std::env::var_os("SHMSTAT_LOOM_FULL").is_some();
     let (mut seen, mut executions, mut depths) = (BTreeSet::new(), 0, BTreeSet::new());
     let races = Vec::from_iter(races);
+    let deeper = races.iter().filter(|_| full).flat_map(|race| &race.deeper_outcomes);
+    let expected: BTreeSet<String> =
+        expected.iter().chain(deeper).map(|&outcome| outcome.into()).collect();
     let cheap = if full { CHEAP / races.len() } else { 0 };
     for race in races {
         let least = race.depth.unwrap_or(USUAL_DEPTH);

@@ -1,6 +1,6 @@
 //! One thread's use of one definition: registering it, finding series, and making entries.
 
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::access::{View, Writer};
 use crate::definition::Definition;
@@ -15,7 +15,7 @@ use crate::member::{Draft, Member};
 use crate::merge::{Merge, OLDEST_TICKET};
 use crate::schema::{self, Schema, Version};
 use crate::validate::MAX_TEXT_BYTES;
-use crate::word::Word;
+use crate::word::{Word, fence};
 use crate::{evict, set, table};
 
 /// Why a definition could not be registered.
@@ -146,6 +146,8 @@ impl Account {
             let limit = region.series_limit() as usize;
             if series.has_room(limit) {
                 let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+                // ORDERING(floor-raised): pairs with `evict`.
+                fence(Acquire);
                 let payload = region.words.get(kind::EVICTION_FLOOR);
                 match series.insert(
                     writer,

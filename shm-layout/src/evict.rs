@@ -4,12 +4,13 @@
 //! to the lowest score that survived. So a newcomer starts level with the weakest survivor: used
 //! once it soon goes, used often it stays, and a series that was hot long ago is overtaken in the end.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::access::Writer;
 use crate::fault::Result;
 use crate::kind::{EVICTED, EVICTION_FLOOR, EVICTION_ROUND, Kind};
 use crate::totals::{self, Query, Scratch, SeriesTotals};
+use crate::word::fence;
 
 /// How many rounds one insertion may cause before it overflows instead.
 pub(crate) const ROUNDS: usize = 8;
@@ -46,6 +47,8 @@ pub(crate) fn evict(writer: Writer, kind: Kind, counter: &str) -> Result<()> {
     if let Some((floor, ..)) = kept.first() {
         region.word(writer, EVICTION_FLOOR).set(floor.to_bits());
     }
+    // ORDERING(floor-raised): whoever takes a place that this round makes starts from its floor.
+    fence(Release);
     for &(_, _, series) in doomed {
         if region.series().remove(writer, series)? {
             region.word(writer, EVICTED).add(1, Relaxed);

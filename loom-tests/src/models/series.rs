@@ -73,6 +73,7 @@ fn three_inserters_of_one_key_get_one_series() {
         .thread(insert(third, "a"))
         .then(move || assert_eq!(segment.audited(), "a=0 z=0"))
         .depth(1)
+        .and_deeper("4 | 4 | 4")
         .expect(&["2 | 2 | 2", "3 | 3 | 3"]);
 }
 
@@ -144,8 +145,9 @@ fn a_killed_inserter_is_cleared_up_beside_a_live_one() {
     expect_of_all((0..).map_while(killed_at), &["a=1 z=0"]);
 }
 
+/// A newcomer that missed the raised floor would rank below `warm`, and go in its stead.
 #[test]
-fn two_evictors_keep_to_the_limit() {
+fn two_evictors_keep_to_the_limit_and_start_level() {
     let segment = Segment::new();
     let definition = lone().series_limit(3).evict_by("n");
     let [first, second] = [(); 2].map(|()| segment.worker().register(&definition));
@@ -156,6 +158,5 @@ fn two_evictors_keep_to_the_limit() {
         .thread(move || _ = insert(first, "a")())
         .thread(move || _ = insert(second, "b")())
         .then(move || segment.audited())
-        .depth(1)
         .expect(&["a=0 b=0 hot=9"]);
 }
