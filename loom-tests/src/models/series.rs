@@ -118,6 +118,21 @@ fn the_last_place_serves_both_inserters_of_its_key() {
         .expect(&["2 | 2 | a=0 z=0"]);
 }
 
+/// The keys `7` and `8` fill the bucket of `a`, so it is the first on a new level of the index.
+#[test]
+fn the_last_place_is_found_on_a_new_level() {
+    let (segment, [first, second]) = users(3);
+    for neighbour in ["7", "8"] {
+        first.series(neighbour).unwrap();
+    }
+    race()
+        .thread(insert(first, "a"))
+        .thread(insert(second, "a"))
+        .then(move || segment.audit())
+        .depth(1)
+        .expect(&["4 | 4"]);
+}
+
 /// The first is stopped for good before the race, and is alive all the while.
 #[test]
 fn a_stopped_inserter_holds_nobody_up() {
