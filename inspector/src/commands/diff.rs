@@ -179,7 +179,11 @@ fn removed<'a>(
 fn write_json(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> io::Result<()> {
     let kinds = diff.kinds.iter().map(|kind| {
         let removed = removed(kind).map(|(before, series)| {
- json!({"labels": json::labels(before, series), "overflow": series.overflow}) });
+            json!({
+                "labels": json::labels(before, series),
+                "overflow": series.overflow,
+            })
+        });
         let head = json!({
             "name": kind.after.definition.name,
             "removed_series": removed.collect::<Json>(),
