@@ -80,7 +80,7 @@ impl<'a> View<'a> {
 
     /// When the snapshot that the segment was restored from was taken; 0 if it was not.
     pub fn restored_as_of(self) -> u64 {
-        self.header().get(header::RESTORED_FROM)
+        self.header().get(header::RESTORED_AS_OF)
     }
 
     /// Part of a region that [`Geometry`] vouches for.

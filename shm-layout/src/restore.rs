@@ -16,7 +16,7 @@ use crate::{header, kind};
 
 /// Notes when the snapshot that is being restored was taken.
 pub fn set_origin(writer: Writer, taken_at: u64) {
-    writer.word(header::RESTORED_FROM).set(taken_at.max(1));
+    writer.word(header::RESTORED_AS_OF).set(taken_at.max(1));
 }
 
 /// A kind that is being restored.
