@@ -268,17 +268,12 @@ impl Process {
 
     /// For setting up. It leaks, so a thread of a race calls [`Process::record`] instead.
     pub fn register(self, definition: &Definition) -> User<'static> {
-        User {
-            process: self,
-            account: leak(self.open(definition)),
-            shape: Shape::of(&definition.fields),
-        }
+        User::new(self, leak(self.open(definition)), definition)
     }
 
     /// Registers `definition`, and adds `amount` to each counter of the series `label`.
     pub fn record(self, definition: &Definition, label: &str, amount: u64) {
-        let (account, shape) = (&self.open(definition), Shape::of(&definition.fields));
-        User { process: self, account, shape }.entry(label).add(amount);
+        User::new(self, &self.open(definition), definition).entry(label).add(amount);
     }
 }
 
@@ -291,6 +286,10 @@ pub struct User<'a> {
 }
 
 impl<'a> User<'a> {
+    pub fn new(process: Process, account: &'a Account, definition: &Definition) -> Self {
+        Self { process, account, shape: Shape::of(&definition.fields) }
+    }
+
     pub fn series(self, label: &str) -> Result<Member> {
         let mut key = Key::default();
         self.account.start_key(&mut key);

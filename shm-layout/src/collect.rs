@@ -3,6 +3,9 @@
 //! A block is shared only after it has been linked, and once unlinked is never linked again. So a
 //! block that was shared before the walk began, and that the walk did not reach, is garbage,
 //! whatever writers did meanwhile. Only the holder of the fold lock collects.
+//!
+//! A pin that comes too late can still name a removed kind's region. So a block stops being a
+//! region before anything that it links to is freed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -48,8 +51,8 @@ impl<'a> Marks<'a> {
         Ok(marks)
     }
 
-    /// Also walks each removed kind in which a process still has a block or a pin, if any of
-    /// `shared` is unmarked. Its region need not be among them: its creator may still own it.
+    /// Also walks each removed kind whose region must stay, if any of `shared` is unmarked: a process
+    /// has a block or a pin in it, or its creator had not shared it. `shared` is in order of address.
     pub fn add_pinned(&mut self, shared: &[Block]) -> Result<()> {
         if shared.iter().all(|block| self.has(block)) {
             return Ok(());
@@ -61,16 +64,36 @@ impl<'a> Marks<'a> {
         heap::for_each_block(view, |block| {
             if block.is_for(Use::Entries) {
                 pinned.extend(directory::pinned_region(view, &block));
+            } else if block.is_for(Use::Kind)
+                && shared.binary_search_by_key(&block.address, |shared| shared.address).is_err()
+            {
+                pinned.insert(block.address);
             }
         })?;
         // A pin that is about to be given up may name anything.
-        pinned.retain(|&region| {
-            heap::block_starting_at(view, region).is_some_and(|block| block.is_for(Use::Kind))
-        });
+        let blocks = pinned.into_iter().filter_map(|region| heap::block_starting_at(view, region));
+        let regions = Vec::from_iter(blocks.filter(|block| block.is_for(Use::Kind)));
         // ORDERING(region-ready): pairs with `Claim::turn_into_region`.
         // No model: it takes a stale pin, a sweep and a new kind in one race.
         fence(Acquire);
-        pinned.into_iter().try_for_each(|region| Region::walk(view, region, self))
+        for region in regions {
+            if self.mark(&region) {
+                Region::at(view, region.address)?.walk_links(self)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether the block is new to the walk.
+    fn mark(&mut self, block: &Block) -> bool {
+        if self.has(block) {
+            self.repeats += 1;
+            return false;
+        }
+        let (word, bit) = position(block.address);
+        self.bits.resize(self.bits.len().max(word + 1), 0);
+        self.bits[word] |= bit;
+        true
     }
 
     pub fn has(&self, block: &Block) -> bool {
@@ -89,14 +112,7 @@ impl Visit for Marks<'_> {
             .filter(|block| block.is_for(purpose) && block.words >= words);
         let block = block
             .ok_or(Fault::Damaged("a link leads to a free block, or to one of the wrong sort"))?;
-        if self.has(&block) {
-            self.repeats += 1;
-            return Ok(false);
-        }
-        let (word, bit) = position(address);
-        self.bits.resize(self.bits.len().max(word + 1), 0);
-        self.bits[word] |= bit;
-        Ok(true)
+        Ok(self.mark(&block))
     }
 }
 
@@ -126,15 +142,20 @@ pub(crate) fn collect(writer: Writer) -> Result<bool> {
     let mut marks = Marks::from_header(*writer)?;
     marks.add_pinned(&shared)?;
     shared.retain(|block| !marks.has(block));
-    if !shared.is_empty() {
-        // ORDERING(sweep): a check that starts after this finds no link to what we free. One that
-        // started before, and meets a freed block, sees this through `block-free`.
-        // No model: the fence of `add_pinned` has the same effect.
-        writer.word(header::SWEEPS).add(1, Release);
-        shared.iter().for_each(|block| block.free(writer));
-    }
+    let regions = Vec::from_iter(shared.iter().copied().filter(|block| block.is_for(Use::Kind)));
+    sweep(writer, &regions, |region| region.end_use(writer));
+    sweep(writer, &shared, |block| block.free(writer));
     heap::tidy_chunks(writer)?;
     Ok(!shared.is_empty())
+}
+
+fn sweep<'a>(writer: Writer<'a>, blocks: &[Block<'a>], change: impl Fn(&Block<'a>)) {
+    if !blocks.is_empty() {
+        // ORDERING(sweep): a check that starts after this finds no link to these blocks. One that
+        // started before, and meets a changed owner word, sees this through that word.
+        writer.word(header::SWEEPS).add(1, Release);
+        blocks.iter().for_each(change);
+    }
 }
 
 /// A process that has no slot is never folded, so what it held when it died is found here.

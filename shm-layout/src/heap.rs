@@ -84,6 +84,11 @@ impl<'a> Block<'a> {
         writer.writable(self.owner)[0].release(shared);
     }
 
+    /// Leaves a block of garbage shared, but for nothing. The caller holds the fold lock.
+    pub fn end_use(&self, writer: Writer<'a>) {
+        Self { state: Use::Held.shared(), ..*self }.share(writer);
+    }
+
     /// Frees the block. The caller holds the fold lock.
     pub fn free(&self, writer: Writer<'a>) {
         // ORDERING(block-free): the next owner's stores come after whatever unlinked the block.

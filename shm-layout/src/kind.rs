@@ -7,8 +7,8 @@
 //!                  24 serial of the schema whose retired series are gone
 //! ```
 //!
-//! A removed kind's region is freed once no process has a block or a pin in it. A reader has
-//! neither, so it asks afterwards whether the kind was there all along.
+//! A removed kind's region is freed once its creator has shared it, and no process has a block or a
+//! pin in it. A reader has neither, so it asks afterwards whether the kind was there all along.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
@@ -16,7 +16,7 @@ use crate::access::{Link, View, Writer};
 use crate::collect::Visit;
 use crate::directory::{self, Directory};
 use crate::exited::{self, Columns};
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, Result, TRIES, retry};
 use crate::heap::{self, Use};
 use crate::member::{Draft, Member, Seen};
 use crate::schema::{self, Schema};
@@ -69,18 +69,21 @@ impl Kind {
 
     /// Finds the kind called `name`, or adds one with no definition yet.
     pub(crate) fn find_or_insert(writer: Writer, name: &str, created_at: u64) -> Result<Self> {
-        if let Some(kind) = Self::find(*writer, name)? {
-            return Ok(kind);
-        }
-        let mut region = heap::claim(writer, REGION_WORDS, Use::Held)?;
-        region.turn_into_region();
-        let draft =
-            Draft { key: name.as_bytes(), text: "", payload: region.address() as u64, created_at };
-        let kind = Self::of(&catalog(*writer).insert(writer, draft, MAX_KINDS)?);
-        if kind.region == region.address() {
-            region.linked();
-        }
-        Ok(kind)
+        retry(TRIES, || {
+            if let Some(kind) = Self::find(*writer, name)? {
+                return Ok(Some(kind));
+            }
+            // A new one for each try: others may have finished the last, used it and removed it.
+            let mut region = heap::claim(writer, REGION_WORDS, Use::Held)?;
+            region.turn_into_region();
+            let payload = region.address() as u64;
+            let draft = Draft { key: name.as_bytes(), text: "", payload, created_at };
+            let seen = catalog(*writer).try_insert(writer, draft, MAX_KINDS)?;
+            if seen.is_some_and(|seen| seen.payload == payload) {
+                region.linked();
+            }
+            Ok(seen.as_ref().map(Self::of))
+        })
     }
 
     /// Its row in the catalog now, unless it has been removed.
@@ -215,16 +218,20 @@ impl<'a> Region<'a> {
 
     /// Visits every shared block of the kind whose region is at `address`.
     pub fn walk(view: View<'a>, address: usize, visit: &mut dyn Visit) -> Result<()> {
-        if !visit.block(address, REGION_WORDS, Use::Kind)? {
-            return Ok(());
+        match visit.block(address, REGION_WORDS, Use::Kind)? {
+            true => Self::at(view, address)?.walk_links(visit),
+            false => Ok(()),
         }
-        let region = Self::at(view, address)?;
-        region.series().walk(visit)?;
-        region.directory().walk(visit)?;
-        let (link, schema) = region.schema()?;
+    }
+
+    /// The same, without the region itself.
+    pub fn walk_links(self, visit: &mut dyn Visit) -> Result<()> {
+        self.series().walk(visit)?;
+        self.directory().walk(visit)?;
+        let (link, schema) = self.schema()?;
         if let Some(address) = link.address() {
             visit.block(address, schema::HEADER_WORDS, Use::Schema)?;
         }
-        Columns::of(view, &schema.versions)?.walk(visit)
+        Columns::of(self.view, &schema.versions)?.walk(visit)
     }
 }

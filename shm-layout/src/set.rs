@@ -139,26 +139,34 @@ impl<'a> Set<'a> {
 
     /// The live member with the draft's key: a new one, unless another process was quicker.
     pub fn insert(&self, writer: Writer<'a>, draft: Draft, limit: usize) -> Result<Seen<'a>> {
-        retry(TRIES, || {
-            if !self.has_room(limit) {
-                return self.find(draft.key)?.map(Some).ok_or(Fault::Full);
-            }
-            let record = draft.write(writer)?;
-            let Some(member) = self.place(writer, &record, limit)? else {
-                return self.find(draft.key);
-            };
-            let settled = self.settle(writer, member, draft.key);
-            // Only now may the collector take a member that is still pending for abandoned.
-            record.linked();
-            if settled.is_err()
-                && let Some((seen, ())) = self.read(member.id(), drop)?
-                && seen.member == member
-                && !seen.is_live()
-            {
-                self.try_remove(writer, &seen, draft.key)?;
-            }
-            settled
-        })
+        retry(TRIES, || self.try_insert(writer, draft, limit))
+    }
+
+    /// One try at that. After `None`, the draft may have been a live member, and been removed.
+    pub fn try_insert(
+        &self,
+        writer: Writer<'a>,
+        draft: Draft,
+        limit: usize,
+    ) -> Result<Option<Seen<'a>>> {
+        if !self.has_room(limit) {
+            return self.find(draft.key)?.map(Some).ok_or(Fault::Full);
+        }
+        let record = draft.write(writer)?;
+        let Some(member) = self.place(writer, &record, limit)? else {
+            return self.find(draft.key);
+        };
+        let settled = self.settle(writer, member, draft.key);
+        // Only now may the collector take a member that is still pending for abandoned.
+        record.linked();
+        if settled.is_err()
+            && let Some((seen, ())) = self.read(member.id(), drop)?
+            && seen.member == member
+            && !seen.is_live()
+        {
+            self.try_remove(writer, &seen, draft.key)?;
+        }
+        settled
     }
 
     /// The member with id 0, inserted if need be.

@@ -11,7 +11,11 @@ use shmstat_layout::totals::Query;
 
 use crate::memory;
 use crate::race::{expect_of_all, race};
-use crate::server::{Process, Segment, lone};
+use crate::server::{Process, Segment, User, lone};
+
+fn other() -> Definition {
+    Definition::new("other").label("l").field(Field::counter("n"))
+}
 
 fn remove(process: Process, series: Member) -> bool {
     process.admin().unwrap().remove_series(series).unwrap()
@@ -184,11 +188,10 @@ fn a_removed_series_record_is_reused_by_a_third_process() {
 #[test]
 fn a_removed_kind_s_space_is_reused_under_a_reader() {
     let (segment, process) = deserted();
-    let other = Definition::new("other").label("l").field(Field::counter("n"));
     race()
         .thread(move || {
             remove_kind_and_collect(process);
-            process.open(&other);
+            process.open(&other());
         })
         .thread(move || segment.read())
         .depth(1)
@@ -270,4 +273,88 @@ fn a_removed_kind_stays_for_its_users_whatever_its_creator_does() {
         (!finished).then(|| race.then(move || user.close()).then(move || segment.audit()))
     };
     expect_of_all((0..).map_while(stopped_at), &["kept"]);
+}
+
+/// The creator does not learn that its first attempt took effect, and tries again.
+#[test]
+fn a_kind_that_is_used_and_removed_behind_its_creator_s_back_starts_empty() {
+    let segment = Segment::new();
+    let (creator, process) = (segment.worker(), segment.worker());
+    race()
+        .thread(move || _ = creator.open(&lone()))
+        .thread(move || {
+            let account = process.open(&lone());
+            User::new(process, &account, &lone()).series("a").unwrap();
+            account.close(process.writer).unwrap();
+            remove_kind_and_collect(process);
+        })
+        .then(move || segment.audited())
+        .depth(1)
+        .expect(&["no kind", "empty"]);
+}
+
+/// Pins a kind that has been removed, and is stopped before it can take that back.
+fn pin_too_late(process: Process, kind: Kind) {
+    assert!(!memory::run_for(2, || assert!(Admin::new(process.writer, kind).unwrap().is_none())));
+}
+
+/// A removed kind that has pages at lower addresses than its region, so that a sweep meets them first.
+fn removed() -> (Segment, Process, Kind) {
+    let segment = Segment::new();
+    let process = segment.worker();
+    process.register(&other()).close();
+    let user = process.register(&lone());
+    let (kind, other) =
+        (user.account.kind(), Kind::find(segment.view(), "other").unwrap().unwrap());
+    assert_eq!(Admin::new(process.writer, other).unwrap().unwrap().remove(), Ok(true));
+    process.fold(Effort::Everything);
+    user.series("a").unwrap();
+    user.close();
+    assert_eq!(process.admin().unwrap().remove(), Ok(true));
+    (segment, process, kind)
+}
+
+#[test]
+fn a_late_pin_finds_a_kind_whole_or_gone_after_a_sweep_is_killed() {
+    let killed_at = |stores| {
+        let (segment, process, kind) = removed();
+        let (sweeper, pinner) = (segment.attach(), segment.attach());
+        let finished = sweeper.die_in(stores, || _ = sweeper.fold(Effort::Everything));
+        pin_too_late(pinner, kind);
+        let race = race().thread(move || _ = process.fold(Effort::Everything));
+        (!finished).then(|| race.then(move || segment.audited()).depth(0))
+    };
+    expect_of_all((0..).map_while(killed_at), &["no kind"]);
+}
+
+#[test]
+fn a_late_pin_finds_a_kind_whole_while_its_creator_owns_it() {
+    let stopped_at = |stores| {
+        let segment = Segment::new();
+        let (creator, process, pinner) = (segment.worker(), segment.worker(), segment.attach());
+        let finished = memory::run_for(stores, || _ = creator.open(&lone()));
+        process.register(&lone()).close();
+        let kind = segment.kind().unwrap();
+        remove_kind_and_collect(process);
+        pin_too_late(pinner, kind);
+        // Pins are followed only when there is something to free.
+        process.register(&other()).close();
+        let race = race().thread(move || _ = process.fold(Effort::Everything));
+        (!finished).then(|| race.then(move || segment.audited()).depth(0))
+    };
+    expect_of_all((0..).map_while(stopped_at), &["no kind"]);
+}
+
+#[test]
+fn a_late_pin_does_not_lead_a_check_into_a_sweep() {
+    let (segment, process, kind) = removed();
+    let pinner = segment.attach();
+    race()
+        .thread(move || _ = process.fold(Effort::Everything))
+        .thread(move || {
+            pin_too_late(pinner, kind);
+            segment.check();
+        })
+        .then(move || segment.audited())
+        .expect(&["no kind"]);
 }

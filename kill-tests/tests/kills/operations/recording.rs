@@ -20,7 +20,7 @@ fn register() {
         pages.add(0, 100);
         steps.end();
     })
-    .rivals(&[Rival::RemovesKinds])
+    .rivals(&[Rival::RemovesKinds, Rival::RecordsAndRemovesKinds])
     .run(|seen| {
         seen[0].expect_no("cache");
         seen[1].expect("cache", r#"["pool"] ["misses"]"#);
