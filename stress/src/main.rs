@@ -5,13 +5,15 @@
 //! |---|---|
 //! | `churn` | Short-lived writers that do everything, and die at any instruction |
 //! | `crowd` | A large, busy server, whose readers must not starve |
-//! | `run` | What both have: the segment's file, the counts, the violations |
+//! | `turnover` | Kinds that come and go, under processes that stop at any instruction |
+//! | `run` | What all have: the segment's file, the counts, the violations |
 //! | `process` | Forks, fuses and shared memory |
 
 mod churn;
 mod crowd;
 mod process;
 mod run;
+mod turnover;
 
 use std::process::ExitCode;
 
@@ -35,6 +37,8 @@ enum Scenario {
     Churn(churn::Options),
     /// 4 spinning and 60 paced writers, 100,000 series and 100 exits a second
     Crowd(crowd::Options),
+    /// Kinds are made, redeployed, removed and swept all the time, by processes that keep stopping
+    Turnover(turnover::Options),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -45,6 +49,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match scenario {
         Scenario::Churn(options) => churn::run(run, &options, rng)?,
         Scenario::Crowd(options) => crowd::run(run, &options, rng)?,
+        Scenario::Turnover(options) => turnover::run(run, &options, rng)?,
     }
     if run.is_interrupted() {
         eprintln!("interrupted");

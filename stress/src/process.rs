@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -15,6 +16,7 @@ use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::time::ClockId;
 use nix::unistd::{ForkResult, Pid};
+use shmstat::Segment;
 
 /// Far longer than any child lives, even niced on a loaded machine: it turns a hang into SIGALRM.
 pub const PATIENCE: Duration = Duration::from_secs(900);
@@ -77,11 +79,34 @@ impl Fuse {
 
 /// Asks the kernel whether the process with `attach_id` holds its lock on the segment's `file`.
 pub fn holds_lock(file: &File, attach_id: u64) -> bool {
+    any_holds_lock(file, attach_id..attach_id + 1)
+}
+
+/// Waits until processes that have been reaped have lost their locks. Anything that is reading
+/// one's /proc entry keeps its address space for a moment.
+pub fn await_unlocked(file: &File, attach_ids: Range<u64>) -> anyhow::Result<()> {
+    let start = Instant::now();
+    while any_holds_lock(file, attach_ids.clone()) {
+        anyhow::ensure!(
+            start.elapsed() < PATIENCE,
+            "G8: a dead process of {attach_ids:?} holds its lock"
+        );
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    Ok(())
+}
+
+/// The attach ids of all that attached after `segment`'s own process.
+pub fn later_ids(segment: &Segment) -> anyhow::Result<Range<u64>> {
+    Ok(segment.attach_id()? + 1..u32::MAX.into())
+}
+
+fn any_holds_lock(file: &File, attach_ids: Range<u64>) -> bool {
     let mut lock = libc::flock {
         l_type: libc::F_RDLCK as i16,
         l_whence: libc::SEEK_SET as i16,
-        l_start: attach_id as i64,
-        l_len: 1,
+        l_start: attach_ids.start as i64,
+        l_len: (attach_ids.end - attach_ids.start) as i64,
         l_pid: 0,
     };
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).expect("a probe");
@@ -89,7 +114,11 @@ pub fn holds_lock(file: &File, attach_id: u64) -> bool {
 }
 
 /// The supervisor's children, each with its role. Dropping it kills them.
-pub struct Children<R>(HashMap<Pid, R>);
+pub struct Children<R> {
+    roles: HashMap<Pid, R>,
+    /// Who is stopped, and for how many more events.
+    stopped: Vec<(Pid, u64)>,
+}
 
 /// What became of a child. One that its own parent left behind has no role.
 pub enum Event<R> {
@@ -100,7 +129,7 @@ pub enum Event<R> {
 impl<R> Children<R> {
     pub fn new() -> Self {
         prctl::set_child_subreaper(true).expect("to adopt orphans");
-        Self(HashMap::new())
+        Self { roles: HashMap::new(), stopped: Vec::new() }
     }
 
     pub fn spawn(&mut self, role: R, work: impl FnOnce()) -> Pid {
@@ -111,23 +140,40 @@ impl<R> Children<R> {
                 work();
             }
         });
-        self.0.insert(pid, role);
+        self.roles.insert(pid, role);
         pid
     }
 
     pub fn roles(&self) -> impl Iterator<Item = &R> {
-        self.0.values()
+        self.roles.values()
     }
 
     pub fn role(&self, pid: Pid) -> Option<&R> {
-        self.0.get(&pid)
+        self.roles.get(&pid)
     }
 
     /// Signals a child, unless it has been waited for.
     pub fn signal(&self, pid: Pid, signal: Signal) {
-        if self.0.contains_key(&pid) {
+        if self.roles.contains_key(&pid) {
             kill(pid, signal).expect("the child is ours");
         }
+    }
+
+    /// Leaves a child that has stopped so, for this many calls of [`Self::resume_some`].
+    pub fn keep_stopped(&mut self, pid: Pid, events: u64) {
+        self.stopped.push((pid, events));
+    }
+
+    /// Resumes those whose time is up, and one more if nobody is running. Or kills them, if `dies`.
+    pub fn resume_some(&mut self, mut dies: impl FnMut(Option<&R>) -> bool) {
+        let nobody_runs = self.stopped.len() == self.roles.len();
+        for (_, events) in self.stopped.iter_mut().take(nobody_runs.into()) {
+            *events = 0;
+        }
+        for (pid, _) in Vec::from_iter(self.stopped.extract_if(.., |(_, events)| *events == 0)) {
+            self.signal(pid, if dies(self.role(pid)) { Signal::SIGKILL } else { Signal::SIGCONT });
+        }
+        self.stopped.iter_mut().for_each(|(_, events)| *events -= 1);
     }
 
     /// Waits for the next event; `None` once there are no children.
@@ -144,7 +190,8 @@ impl<R> Children<R> {
         match waitpid(None, Some(flags | WaitPidFlag::WUNTRACED)) {
             Ok(WaitStatus::Stopped(pid, _)) => Some(Event::Stopped(pid)),
             Ok(status) => {
-                status.pid().map(|pid| Event::Ended { pid, role: self.0.remove(&pid), status })
+                self.stopped.retain(|&(stopped, _)| Some(stopped) != status.pid());
+                status.pid().map(|pid| Event::Ended { pid, role: self.roles.remove(&pid), status })
             }
             Err(Errno::ECHILD) => None,
             Err(error) => panic!("cannot wait for children: {error}"),
@@ -153,7 +200,7 @@ impl<R> Children<R> {
 
     /// Kills every child. What they have forked ends by itself.
     pub fn kill_all(&self) {
-        self.0.keys().for_each(|&pid| self.signal(pid, Signal::SIGKILL));
+        self.roles.keys().for_each(|&pid| self.signal(pid, Signal::SIGKILL));
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use fastrand::Rng;
 use nix::sys::signal::Signal;
 use nix::sys::wait::WaitStatus;
 use shmstat::reader;
@@ -16,6 +17,11 @@ use crate::process;
 
 /// Violations come in floods, and the first ones tell the story.
 const VIOLATIONS_SHOWN: u64 = 8;
+
+/// A number from `least` to `most`, with each order of magnitude as likely as any other.
+pub fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
+    (least as f64 * ((most + 1) as f64 / least as f64).powf(rng.f64())) as u64
+}
 
 /// A count that any process may add to.
 #[derive(Default)]

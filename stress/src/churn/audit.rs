@@ -1,7 +1,6 @@
 //! What the supervisor checks: after each death, and when all have gone.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use shmstat::reader::{Error, Space};
@@ -12,7 +11,7 @@ use super::books::Book;
 use super::judge::Judge;
 use super::ledger::{LANES, lanes_of};
 use super::page::{self, Shown};
-use crate::process::{PATIENCE, holds_lock};
+use crate::process::{await_unlocked, later_ids};
 
 /// Twice what the kinds, the series and the slots of the most threads take together.
 const MOST_SHARED_BYTES: u64 = 2 << 20;
@@ -48,16 +47,9 @@ impl Auditor {
     /// have landed. We look which, and from then on every snapshot must agree.
     pub fn retire(&mut self, post: usize) -> Result<()> {
         let Churn { ledger, file, is_cramped, .. } = self.churn;
-        let (attach_id, start) = (ledger.posts[post].attach_id.load(SeqCst), Instant::now());
+        let attach_id = ledger.posts[post].attach_id.load(SeqCst);
         self.unannounced += u64::from(attach_id == 0);
-        // Anything that is reading its /proc entry keeps its address space for a moment.
-        while attach_id != 0 && holds_lock(file, attach_id) {
-            ensure!(
-                start.elapsed() < PATIENCE,
-                "G8: process {attach_id} is dead, and holds its lock"
-            );
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        await_unlocked(file, attach_id..attach_id + 1)?;
         for (book, row) in self.rows() {
             for lane in lanes_of(post) {
                 let (cell, done) = (ledger.cell(row, lane), ledger.cell(row, lane).get().done());
@@ -111,6 +103,7 @@ impl Auditor {
 
     /// With no writer left the ledger leaves nothing open, and one fold must free all that they had.
     pub fn audit(&mut self) -> Result<()> {
+        await_unlocked(&self.churn.file, later_ids(&self.churn.pens.segment)?)?;
         let unfolded = self.snapshot()?;
         let folded = self.churn.pens.segment.fold().context("G7: a fold failed")?;
         ensure!(folded.is_some(), "G3: the fold lock is still held, by the dead");

@@ -26,7 +26,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
-use nix::sys::signal::Signal;
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use shmstat::Segment;
@@ -35,9 +34,9 @@ use self::audit::Auditor;
 use self::books::Book;
 use self::ledger::{LANES, Ledger, lanes_of};
 use self::pens::Pens;
-use self::writer::{Step, spread};
+use self::writer::Step;
 use crate::process::{self, Children, Event};
-use crate::run::Run;
+use crate::run::{Run, spread};
 
 /// The supervisor fills this many posts. The rest are for writers that writers fork.
 const SPAWNED_POSTS: usize = 6;
@@ -104,8 +103,6 @@ struct Supervisor {
     rng: Rng,
     auditor: Auditor,
     children: Children<Role>,
-    /// Who is stopped, and for how many more events.
-    stopped: Vec<(Pid, u64)>,
     stops: u64,
     /// By what the victim's first thread was doing.
     kills: [u64; Step::ALL.len()],
@@ -121,7 +118,6 @@ pub fn run(run: &'static Run, options: &Options, rng: Rng) -> Result<()> {
         rng,
         auditor: Auditor::new(churn)?,
         children: Children::new(),
-        stopped: Vec::new(),
         stops: 0,
         kills: Default::default(),
     };
@@ -193,7 +189,7 @@ impl Supervisor {
                     usize::from(read < killed + 0.1)
                 });
             }
-            self.resume_some();
+            self.children.resume_some(|role| role != Some(&Role::Reader) && self.rng.u8(..4) == 0);
             match self.children.wait() {
                 Some(Event::Stopped(pid)) => self.keep_stopped(pid),
                 Some(Event::Ended { role: Some(Role::Reader), status, .. }) => {
@@ -230,25 +226,11 @@ impl Supervisor {
     fn keep_stopped(&mut self, pid: Pid) {
         let longest = if self.children.role(pid) == Some(&Role::Reader) { 12 } else { 40 };
         self.stops += 1;
-        self.stopped.push((pid, spread(&mut self.rng, 1, longest)));
-    }
-
-    /// Resumes those whose time is up, and one more if nobody is running. Some writers die instead.
-    fn resume_some(&mut self) {
-        let nobody_runs = self.stopped.len() == self.children.roles().count();
-        for (_, events) in self.stopped.iter_mut().take(nobody_runs.into()) {
-            *events = 0;
-        }
-        for (pid, _) in self.stopped.extract_if(.., |(_, events)| *events == 0) {
-            let dies = self.children.role(pid) != Some(&Role::Reader) && self.rng.u8(..4) == 0;
-            self.children.signal(pid, if dies { Signal::SIGKILL } else { Signal::SIGCONT });
-        }
-        self.stopped.iter_mut().for_each(|(_, events)| *events -= 1);
+        self.children.keep_stopped(pid, spread(&mut self.rng, 1, longest));
     }
 
     fn bury(&mut self, pid: Pid, status: WaitStatus) -> Result<()> {
         let Churn { run, ledger, record, .. } = self.churn;
-        self.stopped.retain(|&(stopped, _)| stopped != pid);
         let held = |post: &ledger::Post| post.pid.load(SeqCst) == pid.as_raw() as u64;
         let Some(post) = ledger.posts.iter().position(held) else {
             // A fork that found every post taken.

@@ -1,10 +1,10 @@
 //! Every way to make an update: typed and dynamic handles, by labels and through held series.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use fastrand::Rng;
+use once_cell::race::OnceBox;
 use shmstat::{DynamicHandle, Error, Handle, Segment, Series, Update};
 
 use super::books::{
@@ -26,8 +26,8 @@ pub struct Pens {
     removed: Handle<Removed>,
     lone: Handle<Lone>,
     lone_cleared: Handle<LoneCleared>,
-    /// By book. Each is registered at its first use.
-    dynamic: [OnceLock<DynamicHandle>; Book::ALL.len()],
+    /// By book. Each is registered at its first use, with no lock that a fork could inherit held.
+    dynamic: [OnceBox<DynamicHandle>; Book::ALL.len()],
 }
 
 /// Some updates of one row by one lane.
@@ -59,12 +59,8 @@ impl Pens {
     }
 
     pub fn dynamic(&self, book: Book, version: usize) -> Result<&DynamicHandle, Error> {
-        let known = &self.dynamic[book as usize];
-        if let Some(handle) = known.get() {
-            return Ok(handle);
-        }
-        let handle = self.segment.register_definition(book.definition(version))?;
-        Ok(known.get_or_init(|| handle))
+        let register = || self.segment.register_definition(book.definition(version)).map(Box::new);
+        self.dynamic[book as usize].get_or_try_init(register)
     }
 
     pub fn write(&self, ledger: &Ledger, burst: Burst, rng: &mut Rng) -> Result<(), Error> {

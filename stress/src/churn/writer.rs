@@ -13,6 +13,7 @@ use super::ledger::{POSTS, Scope, THREADS, lanes_of};
 use super::pens::{Burst, Pens};
 use super::{Churn, SPAWNED_POSTS, slots};
 use crate::process::{self, Fuse};
+use crate::run::spread;
 
 /// What a thread is in the middle of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,11 +67,6 @@ impl Step {
             _ => Self::Spawn,
         }
     }
-}
-
-/// A number from `least` to `most`, with each order of magnitude as likely as any other.
-pub fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
-    (least as f64 * ((most + 1) as f64 / least as f64).powf(rng.f64())) as u64
 }
 
 fn fuse_length(rng: &mut Rng) -> Duration {
