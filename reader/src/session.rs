@@ -266,9 +266,11 @@ fn tenant<'t>(
 ) -> Option<&'t SlotData> {
     if !known.contains_key(&process) {
         for (index, owner) in slot_table::owners(view) {
-            let first = known.entry(owner).or_default();
-            if first.is_none() {
-                *first = slot_table::read_tenant(view, index, owner).ok().flatten();
+            // An owner that has yet to fill its slot is looked for again, once it has entries.
+            if known.get(&owner).is_none_or(Option::is_none)
+                && let Ok(Some(slot)) = slot_table::read_tenant(view, index, owner)
+            {
+                known.insert(owner, Some(slot));
             }
         }
     }
@@ -304,5 +306,48 @@ impl Clock {
 
     fn at(self, monotonic: u64) -> SystemTime {
         system_time(self.wall.saturating_add_signed(monotonic.wrapping_sub(self.monotonic) as i64))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use shmstat_layout::access::{Host, Writer};
+    use shmstat_layout::header::Geometry;
+    use shmstat_layout::slot::{Identity, Tenant};
+    use shmstat_layout::word::Word;
+
+    use super::*;
+
+    struct Heap;
+
+    impl Host for Heap {
+        fn is_alive(&self, _: AttachId) -> bool {
+            true
+        }
+
+        fn extend(&self, _: usize, _: usize) -> bool {
+            true
+        }
+
+        fn wall_clock(&self) -> u64 {
+            0
+        }
+    }
+
+    #[test]
+    fn a_process_that_was_met_before_it_had_filled_its_slot_is_found_later() {
+        let geometry = Geometry::new(1, 1, 2 << 20, 4, 64);
+        let words = Vec::from_iter((0..geometry.max_words()).map(|_| Word::default()));
+        geometry.write(&words);
+        let [early, late] = [(); 2]
+            .map(|()| Writer::new(&words, &geometry, AttachId::take(&words).unwrap(), &Heap));
+        let claim = |writer| slot_table::claim(writer, Identity::default(), Tenant::default());
+        claim(early).unwrap();
+        claim(late).unwrap().1.end_tenure();
+
+        let known = &mut HashMap::new();
+        assert!(tenant(known, *early, early.id()).is_some());
+        claim(late).unwrap();
+        assert!(tenant(known, *early, late.id()).is_some());
     }
 }
