@@ -2,6 +2,8 @@
 //!
 //! Everything is leaked and `Copy`, so that a race's threads can simply take what they need.
 
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
 use shmstat_layout::access::{AttachId, Extent, Host, View, Writer};
 use shmstat_layout::account::{Account, Standing};
 use shmstat_layout::admin::Admin;
@@ -59,8 +61,12 @@ struct Kernel {
     deaths: Vec<usize>,
 }
 
-/// A process's host. Its wall clock stands still, at 100 plus the attach id.
-struct Clock(&'static Kernel, u64);
+/// A process's host. Its wall clock starts at 100 plus the attach id, and mostly stands still.
+struct Clock {
+    kernel: &'static Kernel,
+    word: usize,
+    step: u64,
+}
 
 impl Kernel {
     fn is_alive(&self, process: AttachId) -> bool {
@@ -78,7 +84,7 @@ impl Extent for Kernel {
 
 impl Host for Clock {
     fn is_alive(&self, process: AttachId) -> bool {
-        self.0.is_alive(process)
+        self.kernel.is_alive(process)
     }
 
     fn extend(&self, _: usize, _: usize) -> bool {
@@ -86,7 +92,7 @@ impl Host for Clock {
     }
 
     fn wall_clock(&self) -> u64 {
-        self.1
+        memory::access(self.word, Access::Add(self.step), Relaxed)
     }
 }
 
@@ -109,7 +115,7 @@ impl Segment {
     /// A segment that has grown already, and whose free blocks are full of old data.
     pub fn with_slots(slots: u32) -> Self {
         let segment = Self::empty(slots);
-        let process = segment.process(AttachId::from_word(MAX_PROCESSES as u64 - 1).unwrap());
+        let process = segment.process(AttachId::from_word(MAX_PROCESSES as u64 - 1).unwrap(), 0);
         let mut account = process.open(&lone());
         while segment.geometry.published_words(segment.view().header())
             < segment.geometry.words_with(DIRTY_CHUNKS)
@@ -137,11 +143,12 @@ impl Segment {
 
     /// A process without a slot, such as the command.
     pub fn attach(self) -> Process {
-        self.process(AttachId::take(self.words).unwrap())
+        self.process(AttachId::take(self.words).unwrap(), 0)
     }
 
-    fn process(self, id: AttachId) -> Process {
-        let host = leak(Clock(self.kernel, 100 + id.get()));
+    fn process(self, id: AttachId, step: u64) -> Process {
+        let host = leak(Clock { kernel: self.kernel, word: memory::new_word(), step });
+        memory::access(host.word, Access::Store(100 + id.get()), Relaxed);
         Process { segment: self, writer: Writer::new(self.words, self.geometry, id, host) }
     }
 
@@ -221,7 +228,7 @@ impl Segment {
 }
 
 fn die(word: usize) {
-    memory::access(word, Access::Store(1), std::sync::atomic::Ordering::Release);
+    memory::access(word, Access::Store(1), Release);
 }
 
 pub fn values(values: &[Value]) -> String {
@@ -241,6 +248,11 @@ impl Process {
         let pid = self.writer.id().get() as u32;
         let identity = Identity { pid, ..Identity::default() };
         slot_table::claim(self.writer, identity, Tenant { thread_id: pid, ..Tenant::default() })
+    }
+
+    /// The same process, with a clock that gains 100 each time that it is read.
+    pub fn with_running_clock(self) -> Self {
+        self.segment.process(self.writer.id(), 100)
     }
 
     pub fn die(self) {

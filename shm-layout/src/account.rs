@@ -77,11 +77,7 @@ impl Account {
                 None => {
                     // Before the insertion too, so that a refusal leaves nothing in the catalog.
                     refuse_collisions(*writer, definition)?;
-                    Kind::find_or_insert(
-                        writer,
-                        &definition.name,
-                        at.unwrap_or_else(|| writer.host.wall_clock()),
-                    )?
+                    Kind::find_or_insert(writer, &definition.name, at)?
                 }
             };
             let Some(block) =
@@ -146,14 +142,13 @@ impl Account {
             let limit = region.series_limit() as usize;
             if series.has_room(limit) {
                 let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-                // ORDERING(floor-raised): pairs with `evict`.
-                fence(Acquire);
-                let payload = region.words.get(kind::EVICTION_FLOOR);
-                match series.insert(
-                    writer,
-                    Draft { key, text, payload, created_at: writer.host.wall_clock() },
-                    limit,
-                ) {
+                let draft = || {
+                    // ORDERING(floor-raised): pairs with `evict`.
+                    fence(Acquire);
+                    let payload = region.words.get(kind::EVICTION_FLOOR);
+                    Draft { key, text, payload, created_at: writer.host.wall_clock() }
+                };
+                match series.insert(writer, draft, limit) {
                     Err(Fault::Full) => {}
                     inserted => return Ok(inserted?.member),
                 }
@@ -321,7 +316,7 @@ fn insert_first_series<'a>(
     }
     let (series, key) = (region.series(), &version.label_set.to_le_bytes());
     if series.find(key)?.is_none() {
-        let draft = Draft { key, text: "", payload: 0, created_at: writer.host.wall_clock() };
+        let draft = || Draft { key, text: "", payload: 0, created_at: writer.host.wall_clock() };
         series.insert(writer, draft, set::MAX_MEMBERS as usize)?;
     }
     Ok(())

@@ -120,6 +120,9 @@ impl<'a> Admin<'a> {
 
     /// Makes the shares of `process` count from now.
     pub fn restart_view(&self, process: AttachId) -> Result<()> {
-        self.region.directory().restart_view(self.writer, &self.region.schema()?.1, process)
+        let (_, schema) = self.region.schema()?;
+        let restarted = self.region.directory().restart_view(self.writer, &schema, process);
+        // A pin keeps the directory, but not the blocks of the dead that it lists.
+        if self.kind.is_removed(*self.writer) { Ok(()) } else { restarted }
     }
 }

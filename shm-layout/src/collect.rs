@@ -72,7 +72,10 @@ impl<'a> Marks<'a> {
         })?;
         // A pin that is about to be given up may name anything.
         let blocks = pinned.into_iter().filter_map(|region| heap::block_starting_at(view, region));
-        let regions = Vec::from_iter(blocks.filter(|block| block.is_for(Use::Kind)));
+        // The size too: a check may have read it before the chunk was cut into blocks anew.
+        let is_region =
+            |block: &Block| block.is_for(Use::Kind) && block.words == kind::REGION_WORDS;
+        let regions = Vec::from_iter(blocks.filter(is_region));
         // ORDERING(region-ready): pairs with `Claim::turn_into_region`.
         // No model: it takes a stale pin, a sweep and a new kind in one race.
         fence(Acquire);
@@ -153,6 +156,7 @@ fn sweep<'a>(writer: Writer<'a>, blocks: &[Block<'a>], change: impl Fn(&Block<'a
     if !blocks.is_empty() {
         // ORDERING(sweep): a check that starts after this finds no link to these blocks. One that
         // started before, and meets a changed owner word, sees this through that word.
+        // No model: a check fences before it follows any link, and `add_pinned` after the last.
         writer.word(header::SWEEPS).add(1, Release);
         blocks.iter().for_each(change);
     }

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! A block belongs to one thread and one definition, and also pins both the kind and the
-//! definition. It leaves the directory by a fold, or while it holds nothing that counts.
+//! definition. It leaves the directory by a fold, or while it holds nothing that counts. A removed
+//! kind's directory may go on listing freed blocks, so whoever reads one asks about the kind too.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -236,11 +237,13 @@ impl<'a> Directory<'a> {
     /// Copies the entries of every block.
     pub fn copy(&self, schema: &Schema, wanted: Wanted, copies: &mut Copies) -> Result<()> {
         let read = |copies: &mut Copies, row, link, address| {
-            let mut block = copies.copy_block(self.view, schema, address, wanted.series)?;
-            if let Some(block) = block.as_mut().filter(|_| wanted.baselines) {
-                block.baseline = copies.copy_baseline(self.view, row, link)?;
-            }
-            Ok(block)
+            // First, so that no entry is older than its baseline.
+            let baseline = match wanted.baselines {
+                true => copies.copy_baseline(self.view, row, link)?,
+                false => None,
+            };
+            let block = copies.copy_block(self.view, schema, address, wanted.series)?;
+            Ok(block.map(|block| CopiedBlock { baseline, ..block }))
         };
         self.for_each(copies, read, |copies, block| copies.blocks.extend(block.flatten()))
     }
@@ -253,28 +256,48 @@ impl<'a> Directory<'a> {
         process: AttachId,
     ) -> Result<()> {
         let read = |_: &mut _, row, link, address| {
-            let mut copies = Copies::default();
             let header = self.view.span(address, BLOCK_HEADER_WORDS)?;
+            // ORDERING(entry-listed): the version is final once there is an entry.
+            // No model: it takes a lost registration and a lagging word, beyond the usual depth.
+            let has_entries = header.acquire(ENTRIES) != 0;
             // A version that is newer than `schema` has nothing from before now.
-            if owner(header)? == process && schema.position(header.get(VERSION)).is_some() {
-                copies.copy_block(self.view, schema, address, None)?;
-            }
-            Ok((row, link, copies.words))
+            let is_known = has_entries && schema.position(header.get(VERSION)).is_some();
+            Ok((owner(header)? == process && is_known).then_some((row, link, address)))
         };
         let mut blocks = Vec::new();
-        self.for_each(&mut blocks, read, |blocks, block| blocks.extend(block))?;
-        let now = writer.host.wall_clock();
-        for (row, link, words) in blocks.into_iter().filter(|(_, _, words)| !words.is_empty()) {
-            let baseline = heap::claim(writer, BASELINE_HEADER_WORDS + words.len(), Use::Baseline)?;
-            store_all(baseline.words, [link.0, now, words.len() as u64].into_iter().chain(words));
-            let word = &writer.writable(row)[BASELINE_LINK];
-            retry(TRIES, || {
-                let old = Link(word.get());
-                // ORDERING(baseline-ready): whoever finds the baseline finds it whole.
-                Ok(word.cas(old.0, old.pointing_to(baseline.address()), Release).then_some(()))
-            })?;
+        self.for_each(&mut blocks, read, |blocks, block| blocks.extend(block.flatten()))?;
+        blocks.into_iter().try_for_each(|(row, link, address)| {
+            retry(TRIES, || self.try_replace_baseline(writer, schema, row, link, address))
+        })
+    }
+
+    /// The old baseline is read before the block, so that one which is newer than our copy stays.
+    fn try_replace_baseline(
+        &self,
+        writer: Writer<'a>,
+        schema: &Schema,
+        row: Words<'a>,
+        block: Link,
+        address: usize,
+    ) -> Result<Option<()>> {
+        // ORDERING(baseline-ready): our copy is no older than the one that it replaces.
+        // No model: each entry's copy fences before it reads the values.
+        let old = Link(row.acquire(BASELINE_LINK));
+        let mut copies = Copies::default();
+        let copied = copies.copy_block(self.view, schema, address, None);
+        // ORDERING(block-reused): pairs with `heap::claim`.
+        // No model: the copy fences too, and a baseline of a block that has gone is never used.
+        fence(Acquire);
+        if row.get(BLOCK_LINK) != block.0 {
+            return Ok(Some(()));
         }
-        Ok(())
+        copied?;
+        let header = [block.0, writer.host.wall_clock(), copies.words.len() as u64];
+        let baseline = heap::claim(writer, header.len() + copies.words.len(), Use::Baseline)?;
+        store_all(baseline.words, header.into_iter().chain(copies.words));
+        let new = old.pointing_to(baseline.address());
+        // ORDERING(baseline-ready): whoever finds the baseline finds it whole.
+        Ok(writer.writable(row)[BASELINE_LINK].cas(old.0, new, Release).then_some(()))
     }
 
     /// Unlinks the baselines of blocks that have gone. The caller holds the fold lock.
@@ -284,7 +307,7 @@ impl<'a> Directory<'a> {
             let Some(row) = rows.row(self.view, index)? else {
                 continue;
             };
-            // ORDERING(baseline-ready): pairs with `restart_view`.
+            // ORDERING(baseline-ready): pairs with `try_replace_baseline`.
             let link = Link(row.acquire(BASELINE_LINK));
             if let Some(address) = link.address()
                 && self.view.span(address, 1)?.get(0) != row.get(BLOCK_LINK)
@@ -453,7 +476,7 @@ impl Copies {
         block: Link,
     ) -> Result<Option<(u64, Range<usize>)>> {
         retry(TRIES, || {
-            // ORDERING(baseline-ready): pairs with `restart_view`.
+            // ORDERING(baseline-ready): pairs with `try_replace_baseline`.
             let link = Link(row.acquire(BASELINE_LINK));
             let Some(address) = link.address() else {
                 return Ok(Some(None));

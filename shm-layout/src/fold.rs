@@ -88,10 +88,9 @@ pub fn fold(writer: Writer, effort: Effort) -> Result<Folded> {
     {
         made_room |= collect::collect(writer)?;
     } else {
-        batch
-            .kinds
-            .iter()
-            .try_for_each(|kind| kind.open(*writer)?.retire_versions(writer).map(drop))?;
+        for kind in batch.kinds.iter().filter(|kind| !kind.is_removed(*writer)) {
+            kind.open(*writer)?.retire_versions(writer)?;
+        }
     }
     if made_room {
         let room = writer.word(header::ROOM);
@@ -140,7 +139,7 @@ impl<'a> Batch<'a> {
             .collect::<Result<_>>()?;
         entries.sort_by_key(|block| block.kind().member.0);
         for blocks in entries.chunk_by(|a, b| a.kind() == b.kind()) {
-            // A removed kind's region may be gone, and nobody reads its directory.
+            // A removed kind's region may be gone, so its blocks stay listed.
             if fold_kind(writer, blocks, ticket)? {
                 self.kinds.insert(blocks[0].kind());
                 blocks.iter().try_for_each(|block| block.unlist(writer))?;

@@ -36,7 +36,7 @@ pub(crate) const EVICTION_FLOOR: usize = SCHEMA + 3;
 pub(crate) const EVICTION_ROUND: usize = SCHEMA + 4;
 pub(crate) const GAUGE_TICKET: usize = SCHEMA + 5;
 const PURGED: usize = SCHEMA + 6;
-const REGION_WORDS: usize = 32;
+pub(crate) const REGION_WORDS: usize = 32;
 
 pub(crate) fn catalog(view: View) -> Set {
     Set::new(view, view.header().part(header::CATALOG, set::HEADER_WORDS), 0)
@@ -67,8 +67,8 @@ impl Kind {
         Ok(catalog(view).members()?.into_iter().map(named).collect())
     }
 
-    /// Finds the kind called `name`, or adds one with no definition yet.
-    pub(crate) fn find_or_insert(writer: Writer, name: &str, created_at: u64) -> Result<Self> {
+    /// Finds the kind called `name`, or adds one with no definition yet, as of `at` or else of now.
+    pub(crate) fn find_or_insert(writer: Writer, name: &str, at: Option<u64>) -> Result<Self> {
         retry(TRIES, || {
             if let Some(kind) = Self::find(*writer, name)? {
                 return Ok(Some(kind));
@@ -77,6 +77,7 @@ impl Kind {
             let mut region = heap::claim(writer, REGION_WORDS, Use::Held)?;
             region.turn_into_region();
             let payload = region.address() as u64;
+            let created_at = at.unwrap_or_else(|| writer.host.wall_clock());
             let draft = Draft { key: name.as_bytes(), text: "", payload, created_at };
             let seen = catalog(*writer).try_insert(writer, draft, MAX_KINDS)?;
             if seen.is_some_and(|seen| seen.payload == payload) {

@@ -154,9 +154,16 @@ impl<'a> Seen<'a> {
             }
         };
         let row = writer.writable(self.row);
-        row[time].set(at);
-        // ORDERING(member-ready): a reader that sees the reset sees its time.
-        row[word].cas(old, new, Release)
+        // Not a plain store: by then the word may hold the time of another reset, or member.
+        // ORDERING(reset-time): whoever finds a later reset's time finds the row changed.
+        let replaced = row[time].acquire();
+        row[GENERATION].get() == self.generation.0
+            && row[word].get() == old
+            // ORDERING(reset-time): pairs with the load above.
+            // No model: the fence of `Pin::new` comes between a change of the row and this.
+            && row[time].cas(replaced, at, Release)
+            // ORDERING(member-ready): a reader that sees the reset sees its time.
+            && row[word].cas(old, new, Release)
     }
 
     /// Removes the member, unless it has changed since it was seen.

@@ -26,9 +26,11 @@ pub fn intern(writer: Writer, name: &str) -> Result<NameId> {
     let (names, key) = (set(*writer), name.as_bytes());
     let seen = match names.find(key)? {
         Some(seen) => seen,
-        None => {
-            names.insert(writer, Draft { key, text: "", payload: 0, created_at: 0 }, MAX_NAMES)?
-        }
+        None => names.insert(
+            writer,
+            || Draft { key, text: "", payload: 0, created_at: 0 },
+            MAX_NAMES,
+        )?,
     };
     Ok(seen.member.id() as NameId)
 }

@@ -68,7 +68,7 @@ impl<'a> Restoring<'a> {
                 if set.find(key)?.is_some() {
                     return Err(Fault::Damaged("a series is there twice"));
                 }
-                set.insert(writer, draft(key), MAX_MEMBERS as usize)?
+                set.insert(writer, || draft(key), MAX_MEMBERS as usize)?
             }
             None => set.reserved(writer, draft(&[]))?,
         };

@@ -138,8 +138,14 @@ impl<'a> Set<'a> {
     }
 
     /// The live member with the draft's key: a new one, unless another process was quicker.
-    pub fn insert(&self, writer: Writer<'a>, draft: Draft, limit: usize) -> Result<Seen<'a>> {
-        retry(TRIES, || self.try_insert(writer, draft, limit))
+    /// Each try has a draft of its own, since readers tell members apart by their time of creation.
+    pub fn insert<'k>(
+        &self,
+        writer: Writer<'a>,
+        draft: impl Fn() -> Draft<'k>,
+        limit: usize,
+    ) -> Result<Seen<'a>> {
+        retry(TRIES, || self.try_insert(writer, draft(), limit))
     }
 
     /// One try at that. After `None`, the draft may have been a live member, and been removed.

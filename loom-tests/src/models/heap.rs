@@ -4,7 +4,8 @@ use shmstat_layout::definition::Field;
 use shmstat_layout::fold::Effort;
 use shmstat_layout::names;
 
-use crate::race::race;
+use crate::memory;
+use crate::race::{expect_of_all, race};
 use crate::server::{Process, Segment, lone};
 
 /// Claims a block for `name`, and reports what it holds.
@@ -110,6 +111,33 @@ fn a_check_finds_no_damage_in_a_removal_and_its_sweep() {
         })
         .thread(move || format!("{} bytes of garbage", segment.check().garbage))
         .expect(&["0 bytes of garbage", "128 bytes of garbage"]);
+}
+
+/// The sweeper stops after each store in turn, for as long as nothing has been freed.
+#[test]
+fn a_check_finds_no_damage_in_a_kind_s_removal_and_the_start_of_its_sweep() {
+    let start = |stores| {
+        let segment = Segment::new();
+        let process = segment.worker();
+        process.register(&lone()).close();
+        process.fold(Effort::Everything);
+        let remove = move || {
+            process.admin().unwrap().remove().unwrap();
+            process.fold(Effort::Everything);
+        };
+        (segment, move || _ = memory::run_for(stores, remove))
+    };
+    let frees_nothing = |&stores: &usize| {
+        let (segment, remove) = start(stores);
+        let free = segment.check().free;
+        remove();
+        segment.check().free == free
+    };
+    let stopped_at = |stores| {
+        let (segment, remove) = start(stores);
+        race().thread(remove).thread(move || _ = segment.check()).depth(1)
+    };
+    expect_of_all((0..).take_while(frees_nothing).map(stopped_at), &[""]);
 }
 
 #[test]

@@ -10,3 +10,4 @@ mod resets;
 mod series;
 mod slots;
 mod updates;
+mod views;

@@ -356,5 +356,47 @@ fn a_late_pin_does_not_lead_a_check_into_a_sweep() {
             segment.check();
         })
         .then(move || segment.audited())
+        .depth(1)
         .expect(&["no kind"]);
+}
+
+/// Readers tell a series from its successor by that time.
+#[test]
+fn a_series_that_its_inserter_makes_twice_has_two_times_of_creation() {
+    let segment = Segment::new();
+    let inserter = segment.worker().with_running_clock().register(&lone());
+    let remover = segment.worker().register(&lone());
+    let created = move || segment.read_with(Query::default(), |a| a.times.created_at.to_string());
+    race()
+        .thread(move || _ = inserter.series("a").unwrap())
+        .thread(move || {
+            let (series, created) = (remover.series("a").unwrap(), created());
+            assert!(remove(remover.process, series));
+            created
+        })
+        .then(created)
+        .depth(1)
+        .and_deeper("a=102 | a=401")
+        .expect(&["a=102 | empty", "a=102 | a=301", "a=301 | empty", "a=301 | a=401"]);
+}
+
+/// The second process's block is freed and left listed, and the first's made the kind worth a look.
+#[test]
+fn a_fold_finds_no_damage_in_a_kind_that_is_removed_under_it() {
+    let segment = Segment::new();
+    let (folder, remover, next) = (segment.attach(), segment.attach(), segment.attach());
+    names::intern(next.writer, "first").unwrap();
+    folder.fold(Effort::Everything);
+    let wide = (0..4).fold(lone(), |wide, n| wide.field(Field::counter(format!("n{n}"))));
+    let workers = [wide, lone()].map(|definition| segment.worker().register(&definition));
+    workers.iter().for_each(|worker| worker.process.die());
+    race()
+        .thread(move || _ = folder.fold(Effort::Routine))
+        .thread(move || assert_eq!(remover.admin().unwrap().remove(), Ok(true)))
+        // Stopped with a small block that it has begun to clear.
+        .thread(move || {
+            _ = memory::run_for(2, || _ = names::intern(next.writer.frugal(), "second"))
+        })
+        .depth(3)
+        .expect(&[""]);
 }

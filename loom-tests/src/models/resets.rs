@@ -4,11 +4,10 @@ use shmstat_layout::definition::{Field, Number};
 use shmstat_layout::fold::Effort;
 use shmstat_layout::member::{Member, Reset};
 use shmstat_layout::merge::rank;
-use shmstat_layout::names;
 use shmstat_layout::totals::Query;
 
 use crate::race::{expect_of_all, race};
-use crate::server::{Entry, Process, Segment, lone, pair, values};
+use crate::server::{Process, Segment, lone, pair, values};
 
 /// Resets one series, or with none the whole kind.
 fn reset(process: Process, series: Option<Member>, what: Reset) -> impl Fn() {
@@ -165,80 +164,20 @@ fn a_fold_brings_nothing_back_from_before_a_reset() {
         .expect(&["a=2 | a=2"]);
 }
 
-/// A worker that has counted 1, with a name interned so that another needs just one block.
-fn viewed() -> (Segment, Entry<'static>, impl Fn() + Copy) {
-    let segment = Segment::new();
-    let process = segment.worker();
-    let entry = process.register(&lone()).entry("a");
-    entry.add(1);
-    names::intern(process.writer, "first").unwrap();
-    (segment, entry, move || process.admin().unwrap().restart_view(process.writer.id()).unwrap())
-}
-
-fn share(segment: Segment) -> String {
-    segment.read_with(Query { shares: true, ..Query::default() }, |series| {
-        let share = &series.shares[0];
-        format!(
-            "{} of {} since {}",
-            values(&share.values),
-            values(&series.total),
-            share.restarted_at
-        )
-    })
-}
-
+/// The late one has seen the series, and stores its time once another has taken the row.
 #[test]
-fn a_restarted_view_is_seen_whole() {
-    let (segment, _, restart) = viewed();
-    race()
-        .thread(restart)
-        .thread(move || share(segment))
-        .expect(&["a=1 of 1 since 0", "a=0 of 1 since 101"]);
-}
-
-/// The baseline is then of two updates, and so is every share that is counted from it.
-#[test]
-fn a_view_that_was_restarted_by_a_starved_reader_is_marked_unsettled() {
-    let segment = Segment::new();
-    let (process, admin) = (segment.worker(), segment.attach());
-    let entry = process.register(&pair()).entry("a");
-    let shares = Query { shares: true, ..Query::default() };
-    let judged = move || match segment.totals(shares).unwrap().series.remove(0) {
-        series if series.unsettled => "unsettled".into(),
-        series => values(&series.shares[0].values),
+fn a_late_reset_leaves_the_time_of_the_next_series_in_its_row() {
+    let of = |what| {
+        let segment = Segment::new();
+        let user = segment.worker().register(&lone());
+        let (late, series) = (segment.attach(), user.series("a").unwrap());
+        race()
+            .thread(move || _ = late.admin().unwrap().reset_series(series, what).unwrap())
+            .thread(move || {
+                assert_eq!(user.process.admin().unwrap().remove_series(series), Ok(true));
+                reset(user.process, user.series("b").ok(), what)();
+            })
+            .then(move || read(segment))
     };
-    race()
-        .thread(move || entry.add(1))
-        .thread(move || admin.admin().unwrap().restart_view(process.writer.id()).unwrap())
-        .then(judged)
-        .depth(3)
-        .expect(&["0,0", "1,1", "unsettled"]);
-}
-
-#[test]
-fn a_collection_keeps_a_new_baseline() {
-    let (segment, _, restart) = viewed();
-    let collector = segment.attach();
-    race()
-        .thread(restart)
-        .thread(move || _ = collector.fold(Effort::Everything))
-        .then(move || share(segment))
-        .then(move || segment.audit())
-        .expect(&["a=0 of 1 since 101"]);
-}
-
-#[test]
-fn a_replaced_baseline_is_reused_under_a_reader() {
-    let (segment, entry, restart) = viewed();
-    let process = entry.user.process;
-    restart();
-    entry.add(2);
-    race()
-        .thread(move || {
-            restart();
-            process.fold(Effort::Everything);
-            names::intern(process.writer, "second").unwrap();
-        })
-        .thread(move || share(segment))
-        .expect(&["a=2 of 3 since 101", "a=0 of 3 since 101"]);
+    expect_of_all([Reset::Counts, Reset::Extremes].map(of), &["0 since 101"]);
 }
