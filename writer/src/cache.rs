@@ -208,6 +208,20 @@ impl KindCache {
         labels: &[impl Label],
         text: &str,
     ) -> Result<Found> {
+        match self.look_up_in_kind(writer, attachment, labels, text) {
+            // Whatever went wrong: our blocks may be all that keeps the memory from being freed.
+            Err(_) if self.account.kind().is_removed(*writer) => Ok(Found::KindRemoved),
+            found => found,
+        }
+    }
+
+    fn look_up_in_kind(
+        &mut self,
+        writer: Writer<'static>,
+        attachment: &Attachment,
+        labels: &[impl Label],
+        text: &str,
+    ) -> Result<Found> {
         let mut known = self.find(labels).map(|known| known.series);
         for _ in 0..REMOVALS {
             let series = known.take().map_or_else(|| self.series(writer, labels, text), Ok);
@@ -223,14 +237,15 @@ impl KindCache {
                     }
                     (self.account.overflow(writer)?, Some(cause))
                 }
-                Err(_) if self.account.kind().is_removed(*writer) => break,
                 Err(fault) => return Err(fault),
             };
-            let Some(entry) = self.hold(writer, attachment, series)? else { break };
+            let Some(entry) = self.hold(writer, attachment, series)? else {
+                return Ok(Found::KindRemoved);
+            };
             let watch = match self.account.refresh(writer, entry, series)? {
                 Standing::Current(watch) => watch,
                 Standing::SeriesRemoved => continue,
-                Standing::KindRemoved => break,
+                Standing::KindRemoved => return Ok(Found::KindRemoved),
             };
             let gauges = self.held.get(&series.id()).and_then(|held| held.gauges.as_deref());
             // SAFETY: the box is freed only with this cache, or once its series has been removed.
@@ -242,11 +257,7 @@ impl KindCache {
                 None => Found::Series(self.remember(labels, series, spot)),
             });
         }
-        if self.account.kind().is_removed(*writer) {
-            Ok(Found::KindRemoved)
-        } else {
-            Err(Fault::Busy)
-        }
+        Err(Fault::Busy)
     }
 
     fn series(&mut self, writer: Writer, labels: &[impl Label], text: &str) -> Result<Member> {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use shmstat::{Definition, Field, Selection};
 
 use crate::sandbox::mount_tmpfs;
 use crate::*;
@@ -70,8 +71,36 @@ fn a_4_mib_tmpfs_that_fills_up_loses_only_what_it_counts_as_dropped() {
         in_child(|| _ = Reader::open("shop").unwrap().check().unwrap());
         assert_eq!(dropped_of(&shop, 2 + TOO_MANY), dropped);
 
-        assert_eq!(shop.segment.remove(&shmstat::Selection::kind("hits")).unwrap(), 1);
+        assert_eq!(shop.segment.remove(&Selection::kind("hits")).unwrap(), 1);
         resumes(&shop, TOO_MANY);
+    });
+}
+
+#[test]
+fn a_worker_with_no_room_for_an_entry_lets_go_of_a_kind_that_is_removed_to_make_room() {
+    let segment = Segment::options().max_size(2 * MIB).unnamed().unwrap();
+    // Too wide for the one small block that the removal itself frees.
+    let time = Field::histogram("time", Vec::from_iter((0..30).map(f64::from)));
+    let jobs =
+        segment.register_definition(Definition::new("jobs").label("id").field(time)).unwrap();
+    let observe = |id: u64| jobs.update(&[&id.to_string()], |m| m.observe(0, 1.0));
+    let reader = segment.reader();
+    let count = |id: u64| {
+        let found = reader.series("jobs", &[&id.to_string()]).unwrap()?;
+        Some(found.total("time")?.as_buckets()?.count())
+    };
+    // Each gives the space of its entries to the next one's series.
+    for worker in 0..40 {
+        in_child(|| (worker * 50..(worker + 1) * 50).for_each(observe));
+        segment.fold().unwrap();
+    }
+    (0..=1000).for_each(observe);
+    assert_eq!(count(1000), Some(1), "the series is there, and we have no entry for it");
+
+    in_child(|| _ = segment.remove(&Selection::kind("jobs")).unwrap());
+    eventually("recording resumes", || {
+        observe(1000);
+        count(1000).filter(|&count| count > 0)
     });
 }
 
