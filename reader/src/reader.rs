@@ -118,7 +118,7 @@ impl Reader {
             let mut wanted = Kind::all(session.view)?;
             wanted.retain(|(name, _)| options.kinds.is_none_or(|wanted| wanted(name)));
             wanted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            let query = Query { labels: None, shares: options.shares };
+            let query = Query { shares: options.shares, ..Query::default() };
             let kinds =
                 wanted.into_iter().filter_map(|(_, kind)| session.kind(kind, query).transpose());
             let mut kinds: Vec<KindSnapshot> = kinds.collect::<Result<_, _>>()?;
@@ -135,7 +135,7 @@ impl Reader {
 
     /// Reads one series afresh, and touches no other kind. A missing series is `None`.
     pub fn series(&self, kind: &str, labels: &[&str]) -> Result<Option<SeriesReading>, Error> {
-        let kind = self.query(kind, Query { labels: Some(labels), shares: false })?;
+        let kind = self.query(kind, Query { labels: Some(labels), ..Query::default() })?;
         Ok(kind.and_then(|mut kind| {
             Some(SeriesReading { series: kind.series.pop()?, definition: kind.definition })
         }))

@@ -12,7 +12,7 @@ impl Reader {
         kind: &str,
         labels: &[&str],
     ) -> Result<Option<SeriesReading>, Error> {
-        let query = Query { labels: Some(labels), shares: true };
+        let query = Query { labels: Some(labels), shares: true, ..Query::default() };
         let kind = self.read(|session| {
             Kind::find(session.view, kind)?.map_or(Ok(None), |kind| session.kind(kind, query))
         })?;

@@ -36,6 +36,8 @@ pub struct Query<'q> {
     pub labels: Option<&'q [&'q str]>,
     /// Whether to give each live process's share.
     pub shares: bool,
+    /// Whether shares count from the start, also where a view has been restarted.
+    pub ignores_restarts: bool,
 }
 
 /// What a reader keeps from one kind to the next.
@@ -224,7 +226,7 @@ fn gather<'a>(
     // A baseline lines up with a whole block.
     let wanted = Wanted {
         series: only.filter(|_| !reading.shares).map(|seen| seen.member.id()),
-        baselines: reading.shares,
+        baselines: reading.shares && !query.ignores_restarts,
     };
     region.directory().copy(schema, wanted, copies)?;
 

@@ -150,12 +150,12 @@ impl Metric {
     /// The definition that readers show for the kind called `name`.
     fn shown(&self, name: &str) -> Option<Definition> {
         // An odd number of free labels names no series, so none is read.
-        Some(self.read(name, Query { labels: Some(&[""]), shares: false })?.definition)
+        Some(self.read(name, Query { labels: Some(&[""]), ..Query::default() })?.definition)
     }
 
     /// What this process has added so far to the counter with `labels`.
     pub fn own_count(&self, labels: &[&str]) -> Option<u64> {
-        let query = Query { labels: Some(labels), shares: true };
+        let query = Query { labels: Some(labels), shares: true, ignores_restarts: true };
         let series = self.read(&self.kind()?.definition().name, query)?.series.pop()?;
         let ours = self.segment.attach_id().ok()?;
         series.shares.iter().find(|share| share.process.get() == ours)?.values.first()?.as_u64()

@@ -179,6 +179,16 @@ fn absolute_raises_this_process_s_count_and_never_lowers_it() {
 }
 
 #[test]
+fn absolute_adds_nothing_twice_after_a_view_is_restarted() {
+    recording(|segment| {
+        counter!("read").increment(100);
+        segment.restart_view(segment.attach_id().unwrap()).unwrap();
+        counter!("read").absolute(100);
+        assert_eq!(samples(segment), ["read_total 100"]);
+    });
+}
+
+#[test]
 fn past_the_series_limit_the_total_stays_exact() {
     recording_with(
         |recorder| recorder.series_limit("hits", 1),
