@@ -250,12 +250,18 @@ fn join<'a>(
     definition: &Definition,
     with_first_series: bool,
 ) -> Result<(Version, bool), RegisterError> {
-    let mut announced = None;
+    let (mut announced, mut declared) = (None, None);
     for _ in 0..TRIES {
         let (link, mut schema) = region.schema()?;
         if let Some(at) =
             schema.versions.iter().position(|version| version.definition == *definition)
         {
+            // The limit of a try that was lost may have landed on top of a newer definition's.
+            let newest = schema.versions.last().map(|version| version.definition.series_limit);
+            if let Some(limit) = newest.filter(|_| declared.is_some() && declared != newest) {
+                region.declare_series_limit(writer, limit);
+                (announced, declared) = (None, newest);
+            }
             let serial = schema.versions[at].serial;
             if announced == Some(serial) {
                 return Ok((schema.versions.swap_remove(at), !schema.versions.is_empty()));
@@ -268,6 +274,7 @@ fn join<'a>(
         refuse_collisions(*writer, definition)?;
         let (version, columns) = draft_version(writer, &schema, definition)?;
         region.declare_series_limit(writer, definition.series_limit);
+        declared = Some(definition.series_limit);
         if with_first_series {
             insert_first_series(writer, region, &version)?;
         }

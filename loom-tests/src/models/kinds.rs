@@ -3,6 +3,7 @@
 use shmstat_layout::definition::{Definition, Field};
 use shmstat_layout::fold::Effort;
 use shmstat_layout::kind::Kind;
+use shmstat_layout::totals::Query;
 
 use crate::race::{expect_of_all, race};
 use crate::server::{KIND, Process, Segment, lone, pair};
@@ -40,6 +41,20 @@ fn two_definitions_registered_together_share_their_common_field() {
         .then(move || segment.audited())
         .depth(1)
         .expect(&["a=3", "a=3,2"]);
+}
+
+/// The late one finds, only after it has declared its limit, that it has nothing new to register.
+#[test]
+fn a_late_registration_leaves_the_limit_of_a_newer_deploy() {
+    let segment = Segment::new();
+    segment.worker().open(&lone());
+    let (late, other) = (segment.worker(), segment.worker());
+    race()
+        .thread(move || _ = late.open(&lone().series_limit(5)))
+        .thread(move || _ = [5, 9].map(|limit| other.open(&lone().series_limit(limit))))
+        .then(move || segment.totals(Query::default()).unwrap().series_limit.to_string())
+        .depth(1)
+        .expect(&["9"]);
 }
 
 #[test]
