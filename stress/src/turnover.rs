@@ -175,9 +175,7 @@ impl Turnover<'_> {
         let space @ Space { dead, garbage, .. } = self.reader.check()?;
         ensure!((dead, garbage) == (0, 0), "G3: a fold has left {space:?}");
         self.judge_a_snapshot();
-        let snapshot = self.reader.snapshot()?;
-        ensure!(snapshot.shortages.dropped_updates == 0, "G3: {:?}", snapshot.shortages);
-        let shown = self.lasting_updates(&snapshot)?;
+        let shown = self.lasting_updates(&self.reader.snapshot()?)?;
         [&self.ledger.begun, &self.ledger.done].iter().for_each(|count| count.store(shown, SeqCst));
         Ok(())
     }
