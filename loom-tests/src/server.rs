@@ -45,6 +45,11 @@ pub fn pair() -> Definition {
     lone().field(Field::counter("m"))
 }
 
+/// A second kind, shaped like [`lone`].
+pub fn other() -> Definition {
+    Definition::new("other").label("l").field(Field::counter("n"))
+}
+
 fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
@@ -128,8 +133,7 @@ impl Segment {
                 .for_each(|word| word.set(DIRT));
         }
         account.close(process.writer).unwrap();
-        process.admin().unwrap().remove().unwrap();
-        process.fold(Effort::Everything);
+        process.remove_kind_and_collect();
         segment
     }
 
@@ -272,6 +276,11 @@ impl Process {
 
     pub fn admin(self) -> Option<Admin<'static>> {
         Admin::new(self.writer, self.segment.kind()?).unwrap()
+    }
+
+    pub fn remove_kind_and_collect(self) {
+        assert_eq!(self.admin().unwrap().remove(), Ok(true));
+        self.fold(Effort::Everything);
     }
 
     pub fn open(self, definition: &Definition) -> Account {

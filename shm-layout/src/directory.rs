@@ -293,7 +293,8 @@ impl<'a> Directory<'a> {
         }
         copied?;
         let header = [block.0, writer.host.wall_clock(), copies.words.len() as u64];
-        let baseline = heap::claim(writer, header.len() + copies.words.len(), Use::Baseline)?;
+        let baseline =
+            heap::claim(writer, BASELINE_HEADER_WORDS + copies.words.len(), Use::Baseline)?;
         store_all(baseline.words, header.into_iter().chain(copies.words));
         let new = old.pointing_to(baseline.address());
         // ORDERING(baseline-ready): whoever finds the baseline finds it whole.

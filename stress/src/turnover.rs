@@ -122,7 +122,7 @@ impl Turnover<'_> {
             14 => segment.restart_view(segment.attach_id()?)?,
             15 => drop(segment.fold()?),
             16 => drop(run.read(reader.check())),
-            17 => self.judge_a_snapshot(),
+            17 => drop(self.judge_a_snapshot()),
             _ => {
                 let handle = segment.register_definition(definition(LASTING, rng.u8(..2)))?;
                 ledger.begun.fetch_add(1, SeqCst);
@@ -133,18 +133,17 @@ impl Turnover<'_> {
         Ok(())
     }
 
-    fn judge_a_snapshot(self) {
+    /// The lasting kind's count, if the snapshot passes.
+    fn judge_a_snapshot(self) -> Option<u64> {
         let Self { run, ledger, reader, .. } = self;
         let least = ledger.done.load(SeqCst);
-        if let Some(snapshot) = run.read(reader.snapshot_with(&SnapshotOptions::new().shares(true)))
-        {
-            run.counts.snapshots.add(1);
-            let allowed = least..=ledger.begun.load(SeqCst);
-            run.passed(self.lasting_updates(&snapshot).and_then(|shown| {
-                ensure!(allowed.contains(&shown), "G4: {shown} updates are shown, of {allowed:?}");
-                Ok(())
-            }));
-        }
+        let snapshot = run.read(reader.snapshot_with(&SnapshotOptions::new().shares(true)))?;
+        run.counts.snapshots.add(1);
+        let allowed = least..=ledger.begun.load(SeqCst);
+        run.passed(self.lasting_updates(&snapshot).and_then(|shown| {
+            ensure!(allowed.contains(&shown), "G4: {shown} updates are shown, of {allowed:?}");
+            Ok(shown)
+        }))
     }
 
     /// Also checks that every series has its own kind's weight.
@@ -174,8 +173,7 @@ impl Turnover<'_> {
         self.segment.fold()?.context("G3: the fold lock is still held, by the dead")?;
         let space @ Space { dead, garbage, .. } = self.reader.check()?;
         ensure!((dead, garbage) == (0, 0), "G3: a fold has left {space:?}");
-        self.judge_a_snapshot();
-        let shown = self.lasting_updates(&self.reader.snapshot()?)?;
+        let shown = self.judge_a_snapshot().context("no snapshot of a quiet segment")?;
         [&self.ledger.begun, &self.ledger.done].iter().for_each(|count| count.store(shown, SeqCst));
         Ok(())
     }

@@ -121,11 +121,7 @@ fn a_check_finds_no_damage_in_a_kind_s_removal_and_the_start_of_its_sweep() {
         let process = segment.worker();
         process.register(&lone()).close();
         process.fold(Effort::Everything);
-        let remove = move || {
-            process.admin().unwrap().remove().unwrap();
-            process.fold(Effort::Everything);
-        };
-        (segment, move || _ = memory::run_for(stores, remove))
+        (segment, move || _ = memory::run_for(stores, || process.remove_kind_and_collect()))
     };
     let frees_nothing = |&stores: &usize| {
         let (segment, remove) = start(stores);

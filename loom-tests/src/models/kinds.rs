@@ -6,7 +6,7 @@ use shmstat_layout::kind::Kind;
 use shmstat_layout::totals::Query;
 
 use crate::race::{expect_of_all, race};
-use crate::server::{KIND, Process, Segment, lone, pair};
+use crate::server::{KIND, Process, Segment, lone, other, pair};
 
 /// A segment whose catalog has its first pages.
 fn segment() -> Segment {
@@ -118,12 +118,11 @@ fn a_retired_definition_s_space_is_reused_under_a_reader() {
     new.record(&pair(), "a", 2);
     segment.dead_worker(&pair(), &["a"], 4);
     process.fold(Effort::Everything);
-    let other = Definition::new("other").label("l").field(Field::counter("n"));
     race()
         .thread(move || {
             new.die();
             process.fold(Effort::Everything);
-            process.open(&other);
+            process.open(&other());
         })
         .thread(move || segment.read())
         .depth(1)

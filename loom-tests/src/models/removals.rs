@@ -11,19 +11,10 @@ use shmstat_layout::totals::Query;
 
 use crate::memory;
 use crate::race::{expect_of_all, race};
-use crate::server::{Process, Segment, User, lone};
-
-fn other() -> Definition {
-    Definition::new("other").label("l").field(Field::counter("n"))
-}
+use crate::server::{Process, Segment, User, lone, other};
 
 fn remove(process: Process, series: Member) -> bool {
     process.admin().unwrap().remove_series(series).unwrap()
-}
-
-fn remove_kind_and_collect(process: Process) {
-    assert_eq!(process.admin().unwrap().remove(), Ok(true));
-    process.fold(Effort::Everything);
 }
 
 /// A kind with the series `a`, in which nobody has a block any more.
@@ -190,7 +181,7 @@ fn a_removed_kind_s_space_is_reused_under_a_reader() {
     let (segment, process) = deserted();
     race()
         .thread(move || {
-            remove_kind_and_collect(process);
+            process.remove_kind_and_collect();
             process.open(&other());
         })
         .thread(move || segment.read())
@@ -204,7 +195,7 @@ fn a_pinned_kind_is_not_freed() {
     let pinner = segment.attach();
     race()
         .thread(move || format!("pinned: {}", pinner.admin().map(std::mem::forget).is_some()))
-        .thread(move || remove_kind_and_collect(remover))
+        .thread(move || remover.remove_kind_and_collect())
         .then(fate(segment))
         .expect(&["pinned: true | kept", "pinned: false | kept", "pinned: false | freed"]);
 }
@@ -217,7 +208,7 @@ fn a_kind_that_has_just_been_joined_is_not_freed() {
     let told = joined.clone();
     race()
         .thread(move || told.set(joiner.open(&lone()).kind() == kind))
-        .thread(move || remove_kind_and_collect(remover))
+        .thread(move || remover.remove_kind_and_collect())
         .then(move || match joined.get() {
             true => format!("joined, {}", fate()),
             false => "made anew".into(),
@@ -237,7 +228,7 @@ fn stores_under_a_pin_come_before_the_next_owner_s() {
             Admin::new(pinner.writer, kind).unwrap().inspect(|admin| admin.set_series_limit(7));
         })
         .thread(move || {
-            remove_kind_and_collect(process);
+            process.remove_kind_and_collect();
             process.open(&lone().series_limit(3));
         })
         .then(move || segment.totals(Query::default()).unwrap().series_limit.to_string())
@@ -254,7 +245,7 @@ fn a_pin_s_next_holder_pins_its_own_kind() {
     race()
         .thread(move || assert!(Admin::new(first.writer, other).unwrap().is_some()))
         .thread(move || std::mem::forget(second.admin().unwrap()))
-        .then(move || remove_kind_and_collect(process))
+        .then(move || process.remove_kind_and_collect())
         .then(fate(segment))
         .expect(&["kept"]);
 }
@@ -269,7 +260,7 @@ fn a_removed_kind_stays_for_its_users_whatever_its_creator_does() {
         let user = process.register(&lone());
         user.entry("a").add(1);
         process.fold(Effort::Everything);
-        let race = race().thread(move || remove_kind_and_collect(process)).then(fate(segment));
+        let race = race().thread(move || process.remove_kind_and_collect()).then(fate(segment));
         (!finished).then(|| race.then(move || user.close()).then(move || segment.audit()))
     };
     expect_of_all((0..).map_while(stopped_at), &["kept"]);
@@ -286,7 +277,7 @@ fn a_kind_that_is_used_and_removed_behind_its_creator_s_back_starts_empty() {
             let account = process.open(&lone());
             User::new(process, &account, &lone()).series("a").unwrap();
             account.close(process.writer).unwrap();
-            remove_kind_and_collect(process);
+            process.remove_kind_and_collect();
         })
         .then(move || segment.audited())
         .depth(1)
@@ -335,7 +326,7 @@ fn a_late_pin_finds_a_kind_whole_while_its_creator_owns_it() {
         let finished = memory::run_for(stores, || _ = creator.open(&lone()));
         process.register(&lone()).close();
         let kind = segment.kind().unwrap();
-        remove_kind_and_collect(process);
+        process.remove_kind_and_collect();
         pin_too_late(pinner, kind);
         // Pins are followed only when there is something to free.
         process.register(&other()).close();

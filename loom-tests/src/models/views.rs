@@ -11,6 +11,10 @@ use shmstat_layout::totals::Query;
 use crate::race::race;
 use crate::server::{Entry, KIND, Process, Segment, User, lone, pair, values};
 
+fn restart(admin: Process, of: Process) {
+    admin.admin().unwrap().restart_view(of.writer.id()).unwrap();
+}
+
 /// A worker that has counted 1, with a name interned so that another needs just one block.
 fn viewed() -> (Segment, Entry<'static>, impl Fn() + Copy) {
     let segment = Segment::new();
@@ -18,7 +22,7 @@ fn viewed() -> (Segment, Entry<'static>, impl Fn() + Copy) {
     let entry = process.register(&lone()).entry("a");
     entry.add(1);
     names::intern(process.writer, "first").unwrap();
-    (segment, entry, move || process.admin().unwrap().restart_view(process.writer.id()).unwrap())
+    (segment, entry, move || restart(process, process))
 }
 
 fn share(segment: Segment) -> String {
@@ -55,7 +59,7 @@ fn a_view_that_was_restarted_by_a_starved_reader_is_marked_unsettled() {
     };
     race()
         .thread(move || entry.add(1))
-        .thread(move || admin.admin().unwrap().restart_view(process.writer.id()).unwrap())
+        .thread(move || restart(admin, process))
         .then(judged)
         .depth(3)
         .expect(&["0,0", "1,1", "unsettled"]);
@@ -87,10 +91,6 @@ fn a_replaced_baseline_is_reused_under_a_reader() {
         })
         .thread(move || share(segment))
         .expect(&["a=2 of 3 since 101", "a=0 of 3 since 101"]);
-}
-
-fn restart(admin: Process, of: Process) {
-    admin.admin().unwrap().restart_view(of.writer.id()).unwrap();
 }
 
 /// A count would stop at zero, and hide it.
