@@ -86,6 +86,15 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
             }
 
             #[inline(always)]
+            fn changes_gauges(&self) -> bool {
+                false #(|| #collectors::changes_gauge(&self.#idents))*
+            }
+
+            fn keep_only_gauges(&mut self) {
+                #(if !#collectors::IS_GAUGE { self.#idents = ::core::default::Default::default(); })*
+            }
+
+            #[inline(always)]
             fn prepare(&mut self, preparation: &mut ::shmstat::__derive::Preparation<'_>) {
                 #(#collectors::prepare(&mut self.#idents, preparation, #positions);)*
             }

@@ -356,7 +356,9 @@ impl<'a> User<'a> {
 
     fn refreshed(self, words: &'static [Word], series: MemberId) -> Option<Entry<'a>> {
         match self.registration.refresh(self.process.writer, words, series).unwrap() {
-            Standing::Current(watch) => Some(Entry { user: self, series, words, watch }),
+            Standing::Current(watch) | Standing::Off(watch) => {
+                Some(Entry { user: self, series, words, watch })
+            }
             Standing::SeriesRemoved | Standing::KindRemoved => None,
         }
     }

@@ -22,6 +22,7 @@
 // | `cached` | A view in which each series stays as first read |
 // | `combine` | One field's value over several series |
 // | `list` | The segments on this machine |
+// | `waits` | The wait events that a segment knows |
 // | `difference` | Changes and rates between two snapshots |
 // | `files` | Snapshot files, behind the feature of that name |
 // | `sampling` | Profiles of where the time goes, behind the feature of that name |
@@ -47,6 +48,7 @@ mod sampling;
 mod session;
 mod snapshot;
 mod usage;
+mod waits;
 
 pub use cached::CachedView;
 pub use difference::{Difference, FieldDifference, Interruption, KindDifference, SeriesDifference};
@@ -67,6 +69,7 @@ pub use shmstat_layout::sys::OpenError;
 pub use snapshot::{
     ActivitySnapshot, Backend, Departure, Exits, KindSnapshot, Process, ProgressSnapshot,
     SegmentInfo, SeriesSnapshot, Share, Shortages, SkippedKind, SlotSnapshot, Snapshot,
-    StateSnapshot,
+    StateSnapshot, SwitchedOff, TaskPhase, TaskSnapshot,
 };
 pub use usage::Usage;
+pub use waits::WaitInfo;

@@ -78,6 +78,7 @@ pub fn snapshot() -> Snapshot {
             backend: Backend::Linux,
             unconfirmed_exits: 0,
             outdated_processes: 0,
+            switched_off: SwitchedOff::default(),
         },
         slots: Vec::new(),
         departures: Vec::new(),

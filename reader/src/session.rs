@@ -9,6 +9,7 @@ use shmstat_layout::counts::totals::{self, ProcessShare, Query, Scratch, SeriesT
 use shmstat_layout::memory::access::{AttachId, View};
 use shmstat_layout::memory::identity::{Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
+use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::Result;
 use shmstat_layout::sets::member::Times;
 use shmstat_layout::sets::names::{self, NameId};
@@ -133,7 +134,7 @@ impl<'a> Session<'a> {
     ) -> Result<Snapshot> {
         let Self { view, extent, lives, probe, .. } = self;
         let census = departure::census(*view, &mut |process| life_of(lives, probe, process))?;
-        let (segment, clock) = (segment_info(extent, &census), Clock::now());
+        let (segment, clock) = (segment_info(extent, &census)?, Clock::now());
         let slots =
             census.slots.into_iter().map(|slot| self.slot(slot, clock)).collect::<Result<_>>()?;
         let departures =
@@ -200,8 +201,14 @@ impl<'a> Session<'a> {
                 phase: progress.phase,
                 done: progress.done,
                 total: progress.total,
+                counters: progress.counters,
                 since: clock.at(progress.since),
             }),
+            task: slot.polling.phase().map(|phase| TaskSnapshot {
+                phase: TaskPhase::of(phase),
+                since: clock.at(slot.polling.since()),
+            }),
+            polling: slot.polling.borrower(),
             unsettled: slot.unsettled,
         })
     }
@@ -220,7 +227,7 @@ fn life_of(known: &mut HashMap<AttachId, Life>, probe: &mut Probe, process: Atta
     *known.entry(process).or_insert_with(|| probe.life_of(process))
 }
 
-fn segment_info(extent: &FileExtent, census: &Census) -> SegmentInfo {
+fn segment_info(extent: &FileExtent, census: &Census) -> Result<SegmentInfo> {
     let (file, geometry, header) = (extent.file, extent.file.geometry(), extent.file.header());
     let metadata = file.location().and_then(|_| extent.descriptor.as_ref()?.metadata().ok());
     let mut processes =
@@ -232,7 +239,7 @@ fn segment_info(extent: &FileExtent, census: &Census) -> SegmentInfo {
     let required = upgrade::required(header);
     let wanted = required.max(if is_portable { upgrade::CLASSIC_LOCKS } else { 0 });
     let outdated = processes.iter().filter(|(_, identity)| !identity.knows(wanted));
-    SegmentInfo {
+    Ok(SegmentInfo {
         name: file.name(),
         id: geometry.id,
         format_version: geometry.version.max(required).max(header::lowest_reader(header)),
@@ -251,7 +258,12 @@ fn segment_info(extent: &FileExtent, census: &Census) -> SegmentInfo {
         backend: if is_portable { Backend::Portable } else { Backend::Linux },
         unconfirmed_exits: census.unconfirmed as u32,
         outdated_processes: outdated.count() as u32,
-    }
+        switched_off: SwitchedOff {
+            activities: Switch::Activities.is_off(header),
+            waits: Switch::Waits.is_off(header),
+            kinds: Kind::switched_off(extent.view())?,
+        },
+    })
 }
 
 pub(crate) fn process(slot: &SlotData, clock: Clock) -> Process {

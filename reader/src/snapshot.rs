@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use shmstat_layout::state::polling::Phase;
+
 #[cfg(feature = "files")]
 use crate::files::text;
 use crate::{Definition, Value};
@@ -130,6 +132,22 @@ pub struct SegmentInfo {
     /// that it is in. They can lose counts.
     #[cfg_attr(feature = "files", serde(default))]
     pub outdated_processes: u32,
+    /// What its workers have been told not to record.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub switched_off: SwitchedOff,
+}
+
+/// What a segment's workers have been told not to record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct SwitchedOff {
+    /// The text of activities.
+    pub activities: bool,
+    /// Waits.
+    pub waits: bool,
+    /// The kinds with these names, in order.
+    pub kinds: Vec<String>,
 }
 
 /// A process, as it described itself when it attached.
@@ -177,6 +195,12 @@ pub struct SlotSnapshot {
     pub attributes: Vec<(String, String)>,
     /// The long job that it is working through.
     pub progress: Option<ProgressSnapshot>,
+    /// Where a task stands with its executor, if its future is in this slot.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub task: Option<TaskSnapshot>,
+    /// For a thread that is polling such a task, the `index` of that task's slot.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub polling: Option<u32>,
     /// Whether the owner changed something so fast that it could not be read, and is left out.
     #[cfg_attr(feature = "files", serde(default))]
     pub unsettled: bool,
@@ -189,7 +213,8 @@ impl SlotSnapshot {
     }
 
     /// Whether the owner has no work: its state says so or, lacking a state, it has no activity,
-    /// wait or progress.
+    /// wait or progress, and is no task that is running or woken. The work of a thread that is
+    /// [polling](Self::polling) counts as its task's.
     pub fn is_idle(&self) -> bool {
         match &self.state {
             Some(state) => state.idle,
@@ -197,9 +222,56 @@ impl SlotSnapshot {
                 self.current_activity().is_none()
                     && self.waits.is_empty()
                     && self.progress.is_none()
+                    && self.task.is_none_or(|task| task.phase == TaskPhase::Awaiting)
             }
         }
     }
+}
+
+/// Where a task stands with its executor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "files", serde(rename_all = "lowercase"))]
+#[non_exhaustive]
+pub enum TaskPhase {
+    /// A thread is polling it. One that stays so blocks that thread.
+    Running,
+    /// It could go on, and waits for the executor to poll it.
+    Woken,
+    /// It waits to be woken.
+    Awaiting,
+}
+
+impl TaskPhase {
+    /// `running`, `woken` or `awaiting`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Woken => "woken",
+            Self::Awaiting => "awaiting",
+        }
+    }
+
+    pub(crate) fn of(phase: Phase) -> Self {
+        match phase {
+            Phase::Running => Self::Running,
+            Phase::Woken => Self::Woken,
+            Phase::Awaiting => Self::Awaiting,
+        }
+    }
+}
+
+/// A task's phase. Of several futures in one slot, it is that of the one that comes first in
+/// [`TaskPhase`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct TaskSnapshot {
+    /// The phase.
+    pub phase: TaskPhase,
+    /// When it began, or up to a few milliseconds earlier.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
+    pub since: SystemTime,
 }
 
 /// An application-defined state.
@@ -245,6 +317,9 @@ pub struct ProgressSnapshot {
     pub done: u64,
     /// The units of work in all; 0 if unknown.
     pub total: u64,
+    /// Its further counters, by name, in the order in which they were first set.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub counters: Vec<(String, u64)>,
     /// When the job began.
     #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub since: SystemTime,
@@ -295,7 +370,7 @@ pub struct Shortages {
     pub labels: u64,
     /// Values refused: NaN, out of range, or a negative increment.
     pub values: u64,
-    /// Waits and attributes that a slot had no room for.
+    /// Waits, attributes and counters of jobs that a slot had no room for.
     pub slot_details: u64,
 }
 

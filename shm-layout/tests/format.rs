@@ -26,7 +26,8 @@ use shmstat_layout::sets::member::Reset;
 use shmstat_layout::sets::names;
 use shmstat_layout::state::glance::Glance;
 use shmstat_layout::state::history::{self, BusySlot, Moment, PastActivity};
-use shmstat_layout::state::slot::{Progress, Tenant};
+use shmstat_layout::state::progress::Progress;
+use shmstat_layout::state::slot::Tenant;
 use shmstat_layout::state::slot_table;
 
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.txt");
@@ -64,7 +65,14 @@ fn fill_slot(writer: Writer) {
     slot.enter_wait(name("db:query"));
     slot.set_attribute("user", Some("ann"));
     let (name, phase) = ("export".into(), "rows".into());
-    slot.set_progress(Some(&Progress { name, phase, done: 1, total: 2, since: 0xa9 }));
+    slot.set_progress(Some(&Progress {
+        name,
+        phase,
+        done: 1,
+        total: 2,
+        since: 0xa9,
+        counters: Vec::new(),
+    }));
 }
 
 fn record(writer: Writer, definition: &Definition, labels: &[&str]) {

@@ -68,7 +68,8 @@ pub use features::checkpoint::Checkpoints;
 pub use features::facade::recorder::MetricsRecorder;
 #[cfg(feature = "sampling")]
 pub use features::sampling::{AlwaysOnOptions, AlwaysOnSampler};
-pub use local::slots::{TaskWaitGuard, ThreadSlot, WaitGuard};
+pub use local::task_slot::TaskWaitGuard;
+pub use local::thread_slot::{ThreadSlot, WaitGuard};
 pub use segment::admin::Selection;
 pub use segment::handle::Segment;
 pub use segment::options::SegmentOptions;
@@ -78,9 +79,12 @@ pub use shmstat_reader::{
     self as reader, Buckets, Combine, Definition, ExportedType, Field, FieldType, Number,
     OpenError, Reader, Shortages, Snapshot, Value,
 };
+pub use state::future::{FutureExt, InSlot, InWait};
 pub use state::guards::{ActivityGuard, ProgressGuard};
 pub use state::task::TaskSlot;
-pub use state::thread::{State, WaitEvent};
+pub use state::thread::State;
+pub use state::wait::WaitEvent;
+pub use state::waits;
 pub use values::DEFAULT_BUCKETS;
 pub use values::changes::Amount;
 pub use values::fields::{Counter, Gauge, Histogram, Maximum, Minimum};

@@ -1,7 +1,8 @@
 //! Claiming slots, handing them on, and reading what their threads are doing.
 
 use shmstat_layout::model::fault::Fault;
-use shmstat_layout::state::slot::{Progress, Slot, SlotData};
+use shmstat_layout::state::progress::Progress;
+use shmstat_layout::state::slot::{Slot, SlotData};
 use shmstat_layout::state::slot_table;
 
 use crate::race::race;
@@ -150,7 +151,14 @@ fn progress_is_seen_whole() {
     let (slot, read) = watched_slot();
     let report = move |phase: &str, done, total| {
         let (name, phase) = ("job".into(), phase.into());
-        slot.set_progress(Some(&Progress { name, phase, done, total, since: 1 }));
+        slot.set_progress(Some(&Progress {
+            name,
+            phase,
+            done,
+            total,
+            since: 1,
+            counters: Vec::new(),
+        }));
     };
     report("scan", 9, 9);
     race()

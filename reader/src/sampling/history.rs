@@ -6,7 +6,7 @@ use shmstat_layout::state::history;
 use shmstat_layout::sys::system_time;
 
 use super::scan::Names;
-use crate::{Error, Reader};
+use crate::{Error, Reader, TaskPhase};
 
 /// What the busy slots were doing at one moment.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +38,8 @@ pub struct BusySlot {
     pub state: String,
     /// The waits, as `class:event`, outermost first.
     pub waits: Vec<String>,
+    /// Where a task stood with its executor; `None` for a thread.
+    pub task: Option<TaskPhase>,
     /// The first 64 bytes of the activity. They may hold secrets and control characters.
     pub activity: Option<String>,
     /// Whether the activity was longer than that.
@@ -61,6 +63,7 @@ impl Reader {
                     role: name(glance.role)?,
                     state: name(glance.state)?,
                     waits: glance.waits.names().map(&mut name).collect::<Result<_, _>>()?,
+                    task: glance.phase.map(TaskPhase::of),
                     activity_truncated: activity.as_ref().is_some_and(|past| past.truncated),
                     activity_age: activity.as_ref().map(|past| Duration::from_nanos(past.age)),
                     activity: activity.map(|past| past.text),

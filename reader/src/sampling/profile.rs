@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use shmstat_layout::memory::access::View;
 use shmstat_layout::model::fault::Result;
+use shmstat_layout::model::vocabulary::CPU_CLASS;
 use shmstat_layout::state::glance::Glance;
 
 use super::scan::Names;
-use crate::Process;
+use crate::{Process, TaskPhase};
 
 /// Where the time of a server's threads and tasks went. Needs the feature `sampling`.
 ///
@@ -40,6 +41,8 @@ pub struct ProfileRow {
     pub idle: bool,
     /// The waits, as `class:event`, outermost first.
     pub waits: Vec<String>,
+    /// Where a task stood with its executor; `None` for a thread.
+    pub task: Option<TaskPhase>,
     /// The process, if the sampler was told to keep them apart.
     pub process: Option<Process>,
     /// The first 256 bytes of the activity, likewise. It may hold secrets and control characters.
@@ -107,25 +110,38 @@ impl ProfileRow {
             role: name(glance.role)?,
             state: name(glance.state)?,
             idle: glance.idle,
+            task: glance.phase.map(TaskPhase::of),
             waits: glance.waits.names().map(name).collect::<Result<_>>()?,
             ..Self::default()
         })
     }
 
     /// Where the time went: the innermost wait; with none, `running`, or the name of the idle state.
+    ///
+    /// A task that could go on, but is not being polled, is `woken`. One that awaits something and has
+    /// not said what is `awaiting`.
     pub fn name(&self) -> &str {
-        match self.waits.last() {
-            Some(wait) => wait,
-            None if self.overflow => "(overflow)",
-            None if !self.idle => "running",
-            None if self.state.is_empty() => "idle",
-            None => &self.state,
+        match (self.task, self.waits.last()) {
+            _ if self.overflow => "(overflow)",
+            (Some(TaskPhase::Woken), _) => "woken",
+            (Some(TaskPhase::Awaiting), Some(wait)) if class_of(wait) == CPU_CLASS => "awaiting",
+            (_, Some(wait)) => wait,
+            (task, None) if !self.idle => task.unwrap_or(TaskPhase::Running).name(),
+            _ if self.state.is_empty() => "idle",
+            _ => &self.state,
         }
     }
 
-    /// The class of the innermost wait, such as `db`; with none, as [`name`](Self::name).
+    /// The class of the wait that [`name`](Self::name) gives, such as `db`; with none, that name. A phase
+    /// of work, such as `cpu:parse`, is `running`.
     pub fn class(&self) -> &str {
-        let class = self.waits.last().and_then(|wait| wait.split_once(':'));
-        class.map_or(self.name(), |(class, _)| class)
+        match self.waits.last().filter(|wait| *wait == self.name()).map(|wait| class_of(wait)) {
+            Some(CPU_CLASS) => "running",
+            class => class.unwrap_or(self.name()),
+        }
     }
+}
+
+fn class_of(wait: &str) -> &str {
+    wait.split_once(':').map_or(wait, |(class, _)| class)
 }

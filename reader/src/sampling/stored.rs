@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use shmstat_layout::state::polling::Phase;
+
 use super::{Profile, ProfileRow, Tally};
-use crate::{Definition, Field, KindSnapshot, SeriesSnapshot, Snapshot, Value};
+use crate::{Definition, Field, KindSnapshot, SeriesSnapshot, Snapshot, TaskPhase, Value};
 
 const TICKS_KIND: &str = "shmstat_sampler";
 /// One command resets or removes both kinds within this time.
@@ -24,10 +26,12 @@ pub fn definitions() -> [Definition; 2] {
     [["role", "state", "idle", "wait", "stack"].into_iter().fold(rows, Definition::label), ticks]
 }
 
-/// A row's label values. The stack is its waits joined by `;`, with `\` before any `;` or `\`.
+/// A row's label values. The stack is its waits joined by `;`, with `\` before any `;` or `\`. A
+/// task's begins with its phase, which has no colon and so is no wait.
 pub fn labels(row: &ProfileRow) -> [String; 5] {
     let waits = row.waits.iter().map(|wait| wait.replace('\\', r"\\").replace(';', r"\;"));
-    let stack = Vec::from_iter(waits).join(";");
+    let phase = row.task.map(|phase| phase.name().to_owned());
+    let stack = Vec::from_iter(phase.into_iter().chain(waits)).join(";");
     [row.role.clone(), row.state.clone(), row.idle.to_string(), row.name().into(), stack]
 }
 
@@ -70,11 +74,16 @@ impl Counted<'_> {
             let mut labels = self.kind.labels_of(self.series);
             labels.find(|&(name, _)| name == wanted).map_or("", |(_, value)| value)
         };
+        let mut waits = split_stack(label("stack"));
+        let mut phases = Phase::ALL.into_iter().map(TaskPhase::of);
+        let task = phases.find(|phase| waits.first().is_some_and(|first| first == phase.name()));
+        waits.drain(..usize::from(task.is_some()));
         ProfileRow {
             role: label("role").into(),
             state: label("state").into(),
             idle: label("idle") == "true",
-            waits: split_stack(label("stack")),
+            waits,
+            task,
             overflow: self.series.overflow,
             tally: Tally { samples: self.count("samples"), seconds: self.seconds() },
             ..ProfileRow::default()

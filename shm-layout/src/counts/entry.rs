@@ -108,7 +108,7 @@ pub fn update(entry: &[Word], shape: Shape, change: impl Fn(Values)) {
     }
 }
 
-/// Tells the hot path, in two loads, that nothing has reset or removed its series or kind.
+/// Tells the hot path, in two loads, that nothing has reset, removed or switched its series or kind.
 #[derive(Clone, Copy)]
 pub struct Watch<'a> {
     kind: &'a [Word; 2],
@@ -127,7 +127,7 @@ impl<'a> Watch<'a> {
         })
     }
 
-    /// Both words only rise, so their sum changes when either does.
+    /// No change to one word can cancel one to the other, so their sum changes when either does.
     #[inline(always)]
     pub fn is_current(&self, shape: Shape) -> bool {
         let sum = |word: usize| self.kind[word].get().wrapping_add(self.series[word].get());

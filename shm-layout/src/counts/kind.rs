@@ -16,14 +16,14 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use crate::counts::directory::{self, Directory};
 use crate::counts::exited::{self, Columns};
 use crate::counts::schema::{self, Schema};
-use crate::memory::access::{Link, View, Writer};
+use crate::memory::access::{Budget, Link, View, Writer};
 use crate::memory::header;
 use crate::memory::identity::Life;
 use crate::memory::word::{Word, Words};
 use crate::model::fault::{Fault, Result, TRIES, Try, retry};
 use crate::model::key;
 use crate::model::limits::MAX_MEMBERS;
-use crate::sets::member::{Draft, MemberId, Seen};
+use crate::sets::member::{self, Content, Draft, GENERATION, Generation, MemberId, Seen};
 use crate::sets::set::{self, Set};
 use crate::space::heap::{self, Use};
 use crate::space::marks::Marks;
@@ -96,6 +96,37 @@ impl Kind {
         catalog(view).current(self.member)
     }
 
+    /// Switches it off or on, and says whether it was still there.
+    pub fn switch(self, writer: Writer, on: bool) -> Result<bool> {
+        retry(TRIES, || match self.current(*writer)? {
+            Some(seen) => Ok(Try::done_if(seen.try_switch(writer, !on).then_some(true))),
+            None => Ok(Try::Done(false)),
+        })
+    }
+
+    /// A watch on it, if it is switched off.
+    pub fn while_off(self, view: View) -> Option<OffWatch> {
+        let seen = self.current(view).ok()?.filter(|seen| seen.generation.is_off())?;
+        Some(OffWatch { word: seen.row.0.get(GENERATION)?, generation: seen.generation.0 })
+    }
+
+    /// The names of the kinds that are switched off, in order.
+    pub fn switched_off(view: View) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        catalog(view).for_each_row(&mut Budget::default(), |budget, id, row| {
+            if Generation(row.get(GENERATION)).is_off()
+                && let Some((seen, key)) = member::read(view, id, row, Content::key)?
+            {
+                budget.spend(view, key.len() / 8)?;
+                names
+                    .extend(seen.generation.is_off().then(|| String::from_utf8_lossy(&key).into()));
+            }
+            Ok(())
+        })?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
     /// Whether it has been removed.
     pub fn is_removed(self, view: View) -> bool {
         matches!(self.current(view), Ok(None))
@@ -109,6 +140,21 @@ impl Kind {
 
     pub(crate) fn open(self, view: View) -> Result<Region> {
         Region::at(view, self.region)
+    }
+}
+
+/// Tells the hot path, in one load, that a kind is still switched off.
+#[derive(Clone, Copy)]
+pub struct OffWatch<'a> {
+    word: &'a Word,
+    generation: u64,
+}
+
+impl OffWatch<'_> {
+    /// Whether nothing has happened to the kind since.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        self.word.get() == self.generation
     }
 }
 

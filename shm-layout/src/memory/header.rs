@@ -65,6 +65,7 @@ pub(crate) const ROOM: usize = 41;
 pub(crate) const ADMISSIONS: usize = 42;
 pub(crate) const SIGNS: usize = 43;
 pub(crate) const STAND_INS: usize = 44;
+pub(crate) const SLOT_SEARCH: usize = 45;
 pub(crate) const CLASS_CURSORS: usize = 48;
 pub(crate) const SHORTAGES: usize = 64;
 pub(crate) const EXITS: usize = 80;
@@ -72,6 +73,8 @@ pub(crate) const CATALOG: usize = 96;
 pub(crate) const NAMES: usize = 112;
 pub(crate) const SAMPLER_LEASE: usize = 128;
 pub(crate) const HISTORY: usize = 129;
+// In a cache line of their own, since every wait loads one.
+pub(crate) const SWITCHES: usize = 144;
 
 /// Why the first words of a file are not the header of a segment that this code can use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

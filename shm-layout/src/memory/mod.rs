@@ -10,5 +10,6 @@ pub(crate) mod optimistic;
 pub mod shortage;
 #[cfg(loom)]
 pub mod simulated;
+pub mod switch;
 pub(crate) mod two_copy;
 pub mod word;

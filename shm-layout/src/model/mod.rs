@@ -13,3 +13,4 @@ pub mod shape;
 pub(crate) mod sum;
 pub mod validate;
 pub mod value;
+pub mod vocabulary;

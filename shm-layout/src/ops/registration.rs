@@ -60,6 +60,8 @@ pub enum Overflow {
 pub enum Standing<'a> {
     /// The entry is up to date for as long as the watch says so.
     Current(Watch<'a>),
+    /// The same, but the kind is switched off.
+    Off(Watch<'a>),
     /// The series has been removed.
     SeriesRemoved,
     /// The whole kind has.
@@ -231,7 +233,7 @@ impl Registration {
         };
         entry::restart(entry, self.shape, &self.merges, Stamps::now(&kind, &series));
         Watch::new(&kind, &series)
-            .map(Standing::Current)
+            .map(if kind.generation.is_off() { Standing::Off } else { Standing::Current })
             .ok_or(Fault::Damaged("a row is too short"))
     }
 

@@ -127,7 +127,7 @@ fn sweep<'a>(writer: Writer<'a>, blocks: &[Block<'a>], change: impl Fn(&Block<'a
 fn adopt_orphans(writer: Writer) -> Result<()> {
     pin::drop_dead(writer);
     let is_for_folds = |block: &Block| {
-        block.is_for(Use::Entries) || block.is_for(Use::StandIn) || block.has_unknown_use()
+        block.is_for(Use::Entries) || block.describes_process() || block.has_unknown_use()
     };
     let mut dead = HashMap::new();
     heap::for_each_block(*writer, |block| {

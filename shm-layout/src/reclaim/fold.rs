@@ -135,8 +135,8 @@ impl<'a> Batch<'a> {
         let writer = self.writer;
         let (entries, others): (Vec<&Block>, Vec<_>) =
             blocks.iter().partition(|block| block.is_for(Use::Entries));
-        let (stand_ins, others): (Vec<&Block>, Vec<_>) =
-            others.into_iter().partition(|block| block.is_for(Use::StandIn));
+        let (descriptions, others): (Vec<&Block>, Vec<_>) =
+            others.into_iter().partition(|block| block.describes_process());
         others.iter().for_each(|block| block.share(writer));
         self.debris |= !others.is_empty();
 
@@ -153,9 +153,10 @@ impl<'a> Batch<'a> {
             }
             blocks.iter().for_each(|block| block.free(writer));
         }
-        let homes = stand_ins.iter().map(|block| roster::read_stand_in(*writer, block, process));
+        let stand_ins = descriptions.iter().filter(|block| block.is_for(Use::StandIn));
+        let homes = stand_ins.map(|block| roster::read_stand_in(*writer, block, process));
         departure::record(writer, process, homes.collect::<Result<_>>()?, ticket)?;
-        stand_ins.iter().for_each(|block| block.free(writer));
+        descriptions.iter().for_each(|block| block.free(writer));
         slot_table::free_slots_of(writer, process);
         fold_log::finish(writer, ticket);
         self.processes += 1;

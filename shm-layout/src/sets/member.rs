@@ -14,6 +14,8 @@
 //! version at which a member was inserted. Together with the id, it tells the member from all that had the
 //! row before or have it later.
 //!
+//! A live kind can be switched off. That is state 3, which format 1 takes for live.
+//!
 //! A record never changes, but it is freed once its member is removed. So it is read optimistically,
 //! with the generation as its guard.
 
@@ -76,7 +78,8 @@ pub(crate) enum State {
     Live = 2,
 }
 
-/// The first word of a row. Every change raises it as a number.
+/// The first word of a row. Every change but one raises it as a number. Switching a kind on lowers
+/// it, though by less than any change to a live series raises that series' word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Generation(pub u64);
 
@@ -101,6 +104,16 @@ impl Generation {
     pub fn next(self, state: State, record: usize) -> Self {
         let version = self.version().wrapping_add(1) << VERSION_SHIFT;
         Self(version | (state as u64) << STATE_SHIFT | (record / 8) as u64)
+    }
+
+    /// Whether a live member is switched off.
+    pub fn is_off(self) -> bool {
+        self.0 >> STATE_SHIFT & 3 == 3
+    }
+
+    /// A live generation, switched off or on.
+    pub fn switched(self, off: bool) -> Self {
+        Self(self.0 & !(1 << STATE_SHIFT) | u64::from(off) << STATE_SHIFT)
     }
 
     /// A pending generation, made live.
@@ -157,6 +170,7 @@ impl<'a> Seen<'a> {
         let (word, old, new, time) = match what {
             Reset::Counts => {
                 let next = self.generation.next(State::Live, self.generation.record());
+                let next = next.switched(self.generation.is_off());
                 (GENERATION, self.generation.0, next.0, RESET_AT + parity(next.version()))
             }
             Reset::Extremes => {
@@ -176,6 +190,12 @@ impl<'a> Seen<'a> {
             && row[time].cas(replaced, at, Release)
             // ORDERING(member-ready): a reader that sees the reset sees its time.
             && row[word].cas(old, new, Release)
+    }
+
+    /// Switches a live member off or on, unless it has changed since it was seen.
+    pub(crate) fn try_switch(&self, writer: Writer<'a>, off: bool) -> bool {
+        let switched = self.generation.switched(off);
+        writer.writable(self.row)[GENERATION].cas(self.generation.0, switched.0, Relaxed)
     }
 
     /// Removes the member, unless it has changed since it was seen.

@@ -43,10 +43,11 @@ pub(crate) enum Use {
     Column,
     Baseline,
     StandIn,
+    Annex,
 }
 
 impl Use {
-    const LAST: Self = Self::StandIn;
+    const LAST: Self = Self::Annex;
 
     pub(crate) fn owned_by(self, process: AttachId) -> u64 {
         self.shared() | process.get()
@@ -74,6 +75,11 @@ impl<'a> Block<'a> {
 
     pub fn is_for(&self, purpose: Use) -> bool {
         self.state >> AttachId::BITS == purpose as u64
+    }
+
+    /// Whether it is one that a process keeps to the end, and that its departure is made from.
+    pub fn describes_process(&self) -> bool {
+        self.is_for(Use::StandIn) || self.is_for(Use::Annex)
     }
 
     /// Whether a later release has a use for it that this one does not know. It is then left alone.
@@ -136,7 +142,7 @@ impl<'a> Claim<'a> {
         self.writer.writable(self.block.owner)[0].release(self.block.state);
     }
 
-    /// Keeps the block for this process: as a block of entries, or a stand-in.
+    /// Keeps the block for this process: as a block of entries, a stand-in or an annex.
     pub fn keep_for(self, purpose: Use) -> Block<'a> {
         let state = purpose.owned_by(self.writer.id);
         // ORDERING(entries-ready): the collector reads the block's header once it sees this.

@@ -4,8 +4,8 @@
 //! folded, readers make that from its slots. The fold then copies it into a ring. Orderly and unexplained
 //! exits have a ring each, so that routine recycling never pushes out a crash.
 //!
-//! A process may have many slots, and a departure shows one. We prefer a slot with an unfinished activity,
-//! then one that is waiting, and then the one whose activity began last.
+//! A process may have many slots, and a departure shows one. We prefer a task that was running, then a
+//! slot with an unfinished activity, then one that is waiting, and then the one whose activity began last.
 //!
 //! ```text
 //! header   two copies of: ticket of the last fold counted │ orderly exits │ unexplained exits
@@ -24,7 +24,9 @@ use crate::model::codec::{Decoder, Encoder};
 use crate::model::fault::{Result, Try, retry};
 use crate::sets::names::NameId;
 use crate::state::fold_log::Window;
-use crate::state::slot::{self, Activity, Progress, SlotData, State, Tenant};
+use crate::state::polling::{Phase, Polling};
+use crate::state::progress::Progress;
+use crate::state::slot::{self, Activity, SlotData, State, Tenant};
 use crate::state::{roster, slot_table};
 
 /// How many departures of each sort are kept.
@@ -48,6 +50,7 @@ impl Departed {
         let telling = |slot: &SlotData| {
             let activity = slot.activity.as_ref().map(|activity| (!activity.ended, activity.since));
             (
+                slot.polling.phase() == Some(Phase::Running),
                 activity.is_some_and(|(open, _)| open),
                 !slot.waits.is_empty(),
                 activity,
@@ -223,6 +226,16 @@ fn encode(Departed { mut slot, noticed_at }: Departed) -> Vec<u8> {
         activity.text.truncate(activity.text.floor_char_boundary(ACTIVITY_BYTES));
         activity.truncated = true;
     }
+    loop {
+        let bytes = encode_whole(&slot, noticed_at);
+        // A cell has room for a few of the longest attributes, and for all of the usual length.
+        if bytes.len() <= (CELL_WORDS - 1) * 8 || slot.attributes.pop().is_none() {
+            return bytes;
+        }
+    }
+}
+
+fn encode_whole(slot: &SlotData, noticed_at: u64) -> Vec<u8> {
     let (identity, tenant, mut out) = (slot.identity, slot.tenant, Encoder::default());
     out.numbers([noticed_at, slot.index.into(), slot.process]);
     out.numbers([
@@ -254,13 +267,22 @@ fn encode(Departed { mut slot, noticed_at }: Departed) -> Vec<u8> {
         [&progress.name, &progress.phase].into_iter().for_each(|text| out.text(text));
         out.numbers([progress.done, progress.total, progress.since]);
     });
+    let counters = slot.progress.as_ref().map_or(&[][..], |progress| &progress.counters);
+    // Format 1 ends here.
+    if slot.polling != Polling::default() || !counters.is_empty() {
+        out.number(slot.polling.0);
+        out.list(counters, |out, (name, value)| {
+            out.text(name);
+            out.number(*value);
+        });
+    }
     out.0
 }
 
 fn decode(from: &mut Decoder) -> Result<Departed> {
     let name = |from: &mut Decoder| Ok(from.number()? as NameId);
     let noticed_at = from.number()?;
-    let slot = SlotData {
+    let mut slot = SlotData {
         index: from.number()? as u32,
         process: from.number()?,
         identity: Identity {
@@ -275,6 +297,7 @@ fn decode(from: &mut Decoder) -> Result<Departed> {
             taken_at: from.number()?,
             role: name(from)?,
         },
+        polling: Polling::default(),
         parked: from.flag()?,
         orderly_at: from.number()?,
         unsettled: false,
@@ -299,8 +322,14 @@ fn decode(from: &mut Decoder) -> Result<Departed> {
                 done: from.number()?,
                 total: from.number()?,
                 since: from.number()?,
+                counters: Vec::new(),
             })
         })?,
     };
+    if !from.0.is_empty() {
+        slot.polling = Polling::of(from.number()?);
+        let counters = from.list(|from| Ok((from.text()?, from.number()?)))?;
+        slot.progress = slot.progress.map(|progress| Progress { counters, ..progress });
+    }
     Ok(Departed { slot, noticed_at })
 }

@@ -4,10 +4,13 @@
 use crate::memory::two_copy;
 use crate::memory::word::{Words, words_for};
 use crate::sets::names::NameId;
+use crate::state::polling::{Phase, Polling};
+use crate::state::progress;
 use crate::state::slot::{
-    Activity, PARKED, PROGRESS, PROGRESS_WIDTH, ROLE, STATE, STATE_WIDTH, Stack, activity_record,
-    activity_width, has_ended, read_activity, read_record,
+    Activity, PARKED, PROGRESS, ROLE, WAITS, activity_record, activity_width, has_ended,
+    read_activity, read_state,
 };
+use crate::state::waits::{self, Stack};
 
 /// How much of an activity's text a sampler copies.
 pub const GLANCE_ACTIVITY_BYTES: usize = 256;
@@ -18,27 +21,34 @@ pub const GLANCE_ACTIVITY_BYTES: usize = 256;
 pub struct Glance {
     pub role: NameId,
     pub state: NameId,
-    /// Its state says so or, lacking a state, it has no activity, wait or progress.
+    /// Its state says so or, lacking a state, it has no activity, wait or progress, and is no task
+    /// that is running or woken.
     pub idle: bool,
+    pub phase: Option<Phase>,
     pub waits: Stack,
 }
 
-/// Nothing if the slot's thread has ended.
+/// Nothing if the slot's thread has ended, or is polling a task, whose time it then is.
 #[inline]
 pub(crate) fn glance(body: Words, activity_bytes: usize) -> Option<Glance> {
-    if body.get(PARKED) != 0 {
+    let role = body.get(ROLE);
+    if body.get(PARKED) != 0 || Polling::of(role).borrower().is_some() {
         return None;
     }
-    let waits = Stack::load(body);
-    let state = read_record(body, STATE, STATE_WIDTH, |copy| copy.get(0));
+    let (phase, waits) = (Polling::of(role).phase(), Stack::load(body.part(WAITS, waits::WORDS)));
+    let state = read_state(body, |copy| copy.get(0));
     let idle = match state {
         Ok(Some(state)) => state >> 16 != 0,
-        Ok(None) => waits == Stack::default() && !shows_work(body, activity_bytes),
+        Ok(None) => {
+            waits == Stack::default()
+                && phase.is_none_or(|phase| phase == Phase::Awaiting)
+                && !shows_work(body, activity_bytes)
+        }
         // An owner that changes its state too fast to be read is at work.
         Err(_) => false,
     };
     let state = state.ok().flatten().unwrap_or(0) as NameId;
-    Some(Glance { role: body.get(ROLE) as NameId, state, idle, waits })
+    Some(Glance { role: role as NameId, state, idle, phase, waits })
 }
 
 fn shows_work(body: Words, activity_bytes: usize) -> bool {
@@ -46,7 +56,7 @@ fn shows_work(body: Words, activity_bytes: usize) -> bool {
     let has_activity = two_copy::read(record, width, |copy, sequence| {
         copy.get(1) != 0 && !has_ended(body, sequence)
     });
-    has_activity != Ok(false) || read_record(body, PROGRESS, PROGRESS_WIDTH, |_| ()) != Ok(None)
+    has_activity != Ok(false) || progress::is_shown(body.part(PROGRESS, progress::WORDS))
 }
 
 /// The start of the activity's text, unless it has ended.

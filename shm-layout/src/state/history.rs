@@ -5,8 +5,8 @@
 //! header     cells in the ring │ number of the last moment begun │ next cell │ a table of cells
 //! cell       stamp: the moment's number << 1, plus 1 in a head; 0 while the cell is written
 //!  of a head  time │ slots kept │ slots busy │ slots idle
-//!  of a slot  attach id │ pid, slot << 32 │ role, state << 16, length << 32, truncated << 48
-//!             │ waits (3) │ age of the activity + 1, or 0 │ its text (8)
+//!  of a slot  attach id │ pid, slot << 32 │ role, state << 16, length << 32, truncated << 48,
+//!             a task's phase << 49 │ waits (3) │ age of the activity + 1, or 0 │ its text (8)
 //! ```
 //!
 //! A *moment* is written as one cell for each busy slot, and then a head cell. Each cell is stamped with
@@ -28,7 +28,8 @@ use crate::sets::names::NameId;
 use crate::space::marks::Marks;
 use crate::space::table::{self, Table};
 use crate::state::glance::Glance;
-use crate::state::slot::Stack;
+use crate::state::polling::Phase;
+use crate::state::waits::Stack;
 
 /// The most cells that a ring can have: 128 MiB of them.
 pub const MAX_CELLS: usize = 1 << 20;
@@ -176,8 +177,9 @@ fn encode(slot: &BusySlot) -> impl Iterator<Item = u64> {
             activity.age.saturating_add(1),
         )
     });
-    let Glance { role, state, waits, .. } = slot.glance;
-    let small = [role, state, text.len() as u16, truncated.into()];
+    let Glance { role, state, phase, waits, .. } = slot.glance;
+    let flags = u16::from(truncated) | (Phase::code(phase) as u16) << 1;
+    let small = [role, state, text.len() as u16, flags];
     let small = small.into_iter().rfold(0, |word, part| word << 16 | u64::from(part));
     let who = [slot.process, u64::from(slot.pid) | u64::from(slot.index) << 32, small];
     who.into_iter().chain(waits.0).chain([age]).chain(pack(text.as_bytes()))
@@ -185,13 +187,14 @@ fn encode(slot: &BusySlot) -> impl Iterator<Item = u64> {
 
 fn decode(content: Content) -> BusySlot {
     let [process, place, small, outer, middle, inner, age, ..] = content;
-    let [role, state, length, truncated] = array::from_fn(|part| (small >> (16 * part)) as NameId);
+    let [role, state, length, flags] = array::from_fn(|part| (small >> (16 * part)) as NameId);
     let activity = age.checked_sub(1).map(|age| {
         let bytes = content[TEXT..].iter().flat_map(|word| word.to_le_bytes());
         let text = String::from_utf8_lossy(&Vec::from_iter(bytes.take(length.into()))).into_owned();
-        PastActivity { text, truncated: truncated != 0, age }
+        PastActivity { text, truncated: flags & 1 != 0, age }
     });
-    let glance = Glance { role, state, idle: false, waits: Stack([outer, middle, inner]) };
+    let phase = Phase::from_code((flags >> 1 & 3).into());
+    let glance = Glance { role, state, idle: false, phase, waits: Stack([outer, middle, inner]) };
     BusySlot { process, pid: place as u32, index: (place >> 32) as u32, glance, activity }
 }
 

@@ -3,10 +3,12 @@
 //! ```text
 //!   0 tenure (odd while it changes hands) │ 1 attach id │ 2-5 the process's identity
 //!   6 wall clock at an orderly exit
-//!   7 thread id │ 8 taken at │ 9 parked │ 10 role │ 11-13 waits │ 14 last wait │ 15 ended activity
+//!   7 thread id, address of the annex << 32 │ 8 taken at │ 9 parked │ 10 role, polling << 16
+//!  11 waits       see `waits`
+//!  15 ended activity
 //!  16 state       two copies of: name, idle << 16 │ since
-//!  21 progress    two copies of: since │ done │ total │ lengths │ name (6) │ phase (6)
-//!  54 attributes  four times two copies of: lengths │ name (3) │ value (12)
+//!  21 progress    see `progress`
+//!  54 attributes  see `attributes`
 //! 186 activity    two copies of: length, truncated << 32 │ since │ text
 //! ```
 //!
@@ -14,23 +16,18 @@
 
 use std::sync::atomic::Ordering::Release;
 
-use crate::memory::access::AttachId;
+use crate::memory::access::{AttachId, View};
 use crate::memory::identity::{Identity, Sign};
-use crate::memory::word::{Word, Words, clear, fence, pack, store_all, store_bytes, words_for};
+use crate::memory::word::{Word, Words, clear, fence, store_all, store_bytes, words_for};
 use crate::memory::{optimistic, two_copy};
 use crate::model::fault::Result;
 use crate::sets::names::NameId;
-
-/// How deep the stack of waits is.
-pub const MAX_WAITS: usize = WAIT_WORDS * FRAMES_PER_WORD;
-/// How many attributes a slot has.
-pub const MAX_ATTRIBUTES: usize = 4;
-/// The longest name of an attribute, in bytes.
-pub const ATTRIBUTE_NAME_BYTES: usize = 24;
-/// The longest value of an attribute, in bytes.
-pub const ATTRIBUTE_VALUE_BYTES: usize = 96;
-/// The longest name of a job or of its phase, in bytes.
-pub const PROGRESS_TEXT_BYTES: usize = 48;
+use crate::state::annex::{self, Annex};
+use crate::state::attributes;
+use crate::state::polling::Polling;
+use crate::state::progress::{self, Progress};
+use crate::state::text::cut;
+use crate::state::waits::{self, Frame, Stack};
 
 const TENURE: usize = 0;
 const PROCESS: usize = 1;
@@ -40,24 +37,19 @@ const THREAD_ID: usize = 7;
 const TAKEN_AT: usize = 8;
 pub(super) const PARKED: usize = 9;
 pub(super) const ROLE: usize = 10;
-const WAITS: usize = 11;
-const LAST_WAIT: usize = 14;
-const ENDED_ACTIVITY: usize = 15;
-pub(super) const STATE: usize = 16;
+pub(super) const WAITS: usize = 11;
+const ENDED_ACTIVITY: usize = WAITS + waits::WORDS;
+const STATE: usize = 16;
 pub(super) const PROGRESS: usize = STATE + two_copy::words(STATE_WIDTH);
-const ATTRIBUTES: usize = PROGRESS + two_copy::words(PROGRESS_WIDTH);
-const ACTIVITY: usize = ATTRIBUTES + MAX_ATTRIBUTES * two_copy::words(ATTRIBUTE_WIDTH);
+const ATTRIBUTES: usize = PROGRESS + progress::WORDS;
+const ACTIVITY: usize = ATTRIBUTES + ATTRIBUTE_WORDS;
 
 /// The words of a [`Home`].
 pub(crate) const HOME_WORDS: usize = ROLE + 1;
 
-const WAIT_WORDS: usize = 3;
-const FRAMES_PER_WORD: usize = 4;
-pub(super) const STATE_WIDTH: usize = 2;
-pub(super) const PROGRESS_WIDTH: usize = 3 + PROGRESS_TEXTS.words();
-const ATTRIBUTE_WIDTH: usize = ATTRIBUTE_TEXTS.words();
-const PROGRESS_TEXTS: TextPair = TextPair(PROGRESS_TEXT_BYTES, PROGRESS_TEXT_BYTES);
-const ATTRIBUTE_TEXTS: TextPair = TextPair(ATTRIBUTE_NAME_BYTES, ATTRIBUTE_VALUE_BYTES);
+const STATE_WIDTH: usize = 2;
+const ATTRIBUTE_WORDS: usize = 4 * attributes::WORDS;
+const ANNEX_SHIFT: u32 = 32;
 
 /// The length of a body that keeps `activity_bytes` of text.
 pub(crate) const fn body_words(activity_bytes: usize) -> usize {
@@ -68,34 +60,6 @@ pub(super) const fn activity_width(activity_bytes: usize) -> usize {
     2 + words_for(activity_bytes)
 }
 
-/// Two texts of at most so many bytes, after one word that holds both lengths.
-#[derive(Clone, Copy)]
-struct TextPair(usize, usize);
-
-impl TextPair {
-    const fn words(self) -> usize {
-        1 + words_for(self.0) + words_for(self.1)
-    }
-
-    fn store(self, words: &[Word], first: &str, second: &str) {
-        let (first, second) = (cut(first, self.0), cut(second, self.1));
-        words[0].set(first.len() as u64 | (second.len() as u64) << 32);
-        store_bytes(&words[1..], first.as_bytes());
-        store_bytes(&words[1 + words_for(self.0)..], second.as_bytes());
-    }
-
-    fn load(self, words: Words) -> (String, String) {
-        let (lengths, first) = (words.get(0), words_for(self.0));
-        let second = words.part(1 + first, words_for(self.1));
-        (words.part(1, first).text(lengths as u32 as usize), second.text((lengths >> 32) as usize))
-    }
-}
-
-#[inline]
-fn cut(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
-}
-
 /// The thread or task that takes a slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs)]
@@ -104,39 +68,6 @@ pub struct Tenant {
     pub thread_id: u32,
     pub taken_at: u64,
     pub role: NameId,
-}
-
-/// A stack of waits, as a slot holds it. It may have gaps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stack(pub(crate) [u64; WAIT_WORDS]);
-
-impl Stack {
-    #[inline]
-    pub(super) fn load(body: Words) -> Self {
-        Self(std::array::from_fn(|index| body.get(WAITS + index)))
-    }
-
-    /// Outermost first. The outer four are one word, and so are of one instant.
-    pub fn names(self) -> impl Iterator<Item = NameId> {
-        let frames =
-            |word: u64| (0..FRAMES_PER_WORD).map(move |frame| (word >> (16 * frame)) as NameId);
-        self.0.into_iter().flat_map(frames).filter(|&name| name != 0)
-    }
-}
-
-/// A wait's place in the stack.
-#[derive(Clone, Copy, Debug)]
-pub struct Frame<'a> {
-    word: &'a Word,
-    keep: u64,
-}
-
-impl Frame<'_> {
-    /// Takes the wait out of the stack, wherever it is.
-    #[inline(always)]
-    pub fn leave(self) {
-        self.word.set(self.word.get() & self.keep);
-    }
 }
 
 /// The first words of a slot, which say who is in it. See [`roster`](crate::state::roster).
@@ -186,16 +117,17 @@ pub struct Slot<'a> {
     fixed: &'a [Word; ACTIVITY],
     activity: &'a [Word],
     activity_bytes: usize,
+    annex: Option<Annex<'a>>,
 }
 
 impl<'a> Slot<'a> {
     pub(crate) fn new(body: &'a [Word], activity_bytes: usize) -> Option<Self> {
         let (fixed, activity) = body.get(..body_words(activity_bytes))?.split_first_chunk()?;
-        Some(Self { fixed, activity, activity_bytes })
+        Some(Self { fixed, activity, activity_bytes, annex: None })
     }
 
     /// Makes the slot `process`'s, whatever its last owner left in it.
-    pub(crate) fn begin_tenure(self, process: AttachId, identity: Identity, tenant: Tenant) {
+    pub fn begin_tenure(self, process: AttachId, identity: Identity, tenant: Tenant) {
         let changing = self.fixed[TENURE].get().wrapping_add(1) | 1;
         // ORDERING(tenure-ended): a census that misses the last owner here finds its departure.
         self.fixed[TENURE].release(changing);
@@ -207,25 +139,49 @@ impl<'a> Slot<'a> {
         self.fixed[TENURE].release(changing.wrapping_add(1));
     }
 
-    /// Hands the slot, emptied, to another thread of the same process.
+    /// Hands the slot, emptied, to another thread of the same process. It must have no annex.
+    #[inline]
     pub fn unpark(self, tenant: Tenant) {
-        clear(&self.fixed[WAITS..=LAST_WAIT]);
-        let attributes =
-            (0..MAX_ATTRIBUTES).map(|index| (self.attribute(index), ATTRIBUTE_WIDTH, 0));
+        clear(self.waits());
+        let attributes = self.attributes().map(|record| (record, attributes::WIDTH, 0));
         let others = [
             (&self.fixed[STATE..], STATE_WIDTH, 0),
-            (&self.fixed[PROGRESS..], PROGRESS_WIDTH, 0),
+            (&self.fixed[PROGRESS..], progress::WIDTH, 0),
             (self.activity, activity_width(self.activity_bytes), 1),
         ];
-        for (record, width, presence) in attributes.chain(others) {
+        let empty = |(record, width, presence): (&[Word], usize, usize)| {
             if two_copy::stable(record.into(), width, record[0].get()).get(presence) != 0 {
                 two_copy::replace(record, width, |copy| copy[presence].set(0));
             }
-        }
+        };
+        attributes.for_each(empty);
+        others.into_iter().for_each(empty);
         store_all(&self.fixed[THREAD_ID..], [tenant.thread_id.into(), tenant.taken_at]);
-        self.set_role(tenant.role);
+        self.home().set_role(tenant.role);
         // Last, since this is what shows the slot again.
         self.fixed[PARKED].set(0);
+    }
+
+    /// Whether it has room for more than four attributes, and for a job's counters.
+    pub fn has_annex(self) -> bool {
+        self.annex.is_some()
+    }
+
+    /// Gives it that room, in an annex of the same process that no slot has.
+    pub fn link_annex(&mut self, annex: Annex<'a>) {
+        annex.empty();
+        let word = &self.fixed[THREAD_ID];
+        // ORDERING(annex-ready): whoever follows the link finds the annex empty.
+        word.release(u64::from(word.get() as u32) | (annex.address as u64) << ANNEX_SHIFT);
+        self.annex = Some(annex);
+    }
+
+    /// Takes the annex away, for another slot to use.
+    #[inline]
+    pub fn unlink_annex(&mut self) -> Option<Annex<'a>> {
+        let (annex, word) = (self.annex.take()?, &self.fixed[THREAD_ID]);
+        word.set((word.get() as u32).into());
+        Some(annex)
     }
 
     /// Makes the slot nobody's. If its process claims it again, it would else show the old tenant
@@ -246,7 +202,16 @@ impl<'a> Slot<'a> {
 
     /// Sets the role.
     pub fn set_role(self, role: NameId) {
-        self.home().set_role(role);
+        let word = &self.fixed[ROLE];
+        word.set(Polling::of(word.get()).with_role(role));
+    }
+
+    /// Says how a task is being polled, or which task a thread is polling. Returns what it said before.
+    #[inline]
+    pub fn set_polling(self, polling: Polling) -> Polling {
+        let before = self.fixed[ROLE].get();
+        self.fixed[ROLE].set(polling.with_role(before as NameId));
+        Polling::of(before)
     }
 
     /// Sets the state. If it is the same, it keeps its start and `now` is not asked.
@@ -286,69 +251,34 @@ impl<'a> Slot<'a> {
     /// Pushes a wait, unless the stack is full.
     #[inline(always)]
     pub fn enter_wait(self, name: NameId) -> Option<Frame<'a>> {
-        self.fixed[LAST_WAIT].set(name.into());
-        if self.fixed[WAITS].get() == 0 {
-            self.fixed[WAITS].set(name.into());
-            return Some(Frame { word: &self.fixed[WAITS], keep: !0xffff });
-        }
-        enter_nested_wait(&self.fixed[WAITS..WAITS + WAIT_WORDS], name)
+        waits::enter(self.waits(), name)
     }
 
     /// Whether the stack holds any wait.
     pub fn is_waiting(self) -> bool {
-        Stack::load(self.fixed.as_slice().into()) != Stack::default()
+        Stack::load(self.waits().into()) != Stack::default()
     }
 
-    /// Shows a job's progress, or that there is none.
+    /// Shows a job's progress, or that there is none. Its counters need an annex.
     pub fn set_progress(self, progress: Option<&Progress>) {
-        two_copy::replace(&self.fixed[PROGRESS..], PROGRESS_WIDTH, |copy| match progress {
-            Some(Progress { name, phase, done, total, since }) => {
-                store_all(copy, [(*since).max(1), *done, *total]);
-                PROGRESS_TEXTS.store(&copy[3..], name, phase);
-            }
-            None => copy[0].set(0),
-        });
+        progress::write(&self.fixed[PROGRESS..], self.annex.map(Annex::counters), progress);
     }
 
     /// Sets an attribute, or with no value removes it. Says whether there was room.
     pub fn set_attribute(self, name: &str, value: Option<&str>) -> bool {
-        let name = cut(name, ATTRIBUTE_NAME_BYTES);
-        let named = |name: &str| {
-            (0..MAX_ATTRIBUTES).map(|index| self.attribute(index)).find(|&record| {
-                let copy = two_copy::stable(record.into(), ATTRIBUTE_WIDTH, record[0].get());
-                copy.get(0) as u32 as usize == name.len()
-                    && copy.part(1, words_for(name.len())).values().eq(pack(name.as_bytes()))
-            })
-        };
-        let Some(record) = named(name).or_else(|| value.and(named(""))) else {
-            return value.is_none();
-        };
-        two_copy::replace(record, ATTRIBUTE_WIDTH, |copy| match value {
-            Some(value) => ATTRIBUTE_TEXTS.store(copy, name, value),
-            None => copy[0].set(0),
-        });
-        true
+        let more = self.annex.map_or(&[][..], Annex::attributes).chunks_exact(attributes::WORDS);
+        attributes::set(self.attributes().chain(more), name, value)
     }
 
-    fn attribute(self, index: usize) -> &'a [Word] {
-        &self.fixed[ATTRIBUTES + index * two_copy::words(ATTRIBUTE_WIDTH)..]
+    #[inline(always)]
+    fn waits(self) -> &'a [Word] {
+        &self.fixed[WAITS..ENDED_ACTIVITY]
     }
-}
 
-/// Takes the place above the innermost wait. Waits that overlap instead of nesting creep up the
-/// stack, so at its top they take the lowest gap.
-#[inline(never)]
-fn enter_nested_wait(words: &[Word], name: NameId) -> Option<Frame<'_>> {
-    let shift = |position: usize| position % FRAMES_PER_WORD * 16;
-    let top = words.iter().enumerate().rfind(|(_, word)| word.get() != 0);
-    let above = top
-        .map_or(0, |(index, word)| index * FRAMES_PER_WORD + word.get().ilog2() as usize / 16 + 1);
-    let gap =
-        || (0..MAX_WAITS).find(|&at| words[at / FRAMES_PER_WORD].get() >> shift(at) & 0xffff == 0);
-    let position = if above < MAX_WAITS { above } else { gap()? };
-    let word = &words[position / FRAMES_PER_WORD];
-    word.set(word.get() | u64::from(name) << shift(position));
-    Some(Frame { word, keep: !(0xffff << shift(position)) })
+    #[inline]
+    fn attributes(self) -> impl Iterator<Item = &'a [Word]> + Clone {
+        self.fixed[ATTRIBUTES..].chunks_exact(attributes::WORDS)
+    }
 }
 
 /// A slot as it was read. The reader's `SlotSnapshot` describes the fields.
@@ -359,6 +289,7 @@ pub struct SlotData {
     pub process: u64,
     pub identity: Identity,
     pub tenant: Tenant,
+    pub polling: Polling,
     pub parked: bool,
     pub orderly_at: u64,
     pub unsettled: bool,
@@ -389,17 +320,6 @@ pub struct Activity {
     pub ended: bool,
 }
 
-/// See [`SlotData`].
-#[derive(Clone, Debug, Default, PartialEq)]
-#[expect(missing_docs)]
-pub struct Progress {
-    pub name: String,
-    pub phase: String,
-    pub done: u64,
-    pub total: u64,
-    pub since: u64,
-}
-
 /// Runs `take` on a body that is `process`'s throughout; `None` if it is changing hands.
 pub(crate) fn read<T>(body: Words, process: AttachId, take: impl FnOnce(Words) -> T) -> Option<T> {
     let is_theirs = |tenure| tenure & 1 == 0 && body.get(PROCESS) == process.get();
@@ -418,6 +338,7 @@ pub(crate) fn read_tenant(body: Words, index: usize, process: AttachId) -> SlotD
             taken_at: body.get(TAKEN_AT),
             role: body.get(ROLE) as NameId,
         },
+        polling: Polling::of(body.get(ROLE)),
         parked: body.get(PARKED) != 0,
         orderly_at: body.get(ORDERLY_AT),
         ..SlotData::default()
@@ -425,27 +346,29 @@ pub(crate) fn read_tenant(body: Words, index: usize, process: AttachId) -> SlotD
 }
 
 /// Everything in a body. A record whose owner starves us is left out, and the slot marked.
-pub(crate) fn read_all(
-    body: Words,
-    index: usize,
-    process: AttachId,
-    activity_bytes: usize,
-) -> SlotData {
-    let state = read_record(body, STATE, STATE_WIDTH, |copy| {
+pub(crate) fn read_all(view: View, body: Words, index: usize, process: AttachId) -> SlotData {
+    let activity_bytes = view.geometry().activity_bytes;
+    let state = read_state(body, |copy| {
         let (state, since) = (copy.get(0), copy.get(1));
         State { name: state as NameId, idle: state >> 16 != 0, since }
     });
-    let progress = read_record(body, PROGRESS, PROGRESS_WIDTH, |copy| {
-        let (name, phase) = PROGRESS_TEXTS.load(copy.part(3, PROGRESS_TEXTS.words()));
-        Progress { name, phase, since: copy.get(0), done: copy.get(1), total: copy.get(2) }
+    let details = optimistic::read(body.part(THREAD_ID, 1), |link| {
+        annex::read(view, (link >> ANNEX_SHIFT) as usize, process, |annex| {
+            let more = annex.iter().flat_map(|annex| annex.attributes.records(attributes::WORDS));
+            let records = body.part(ATTRIBUTES, ATTRIBUTE_WORDS).records(attributes::WORDS);
+            let job = body.part(PROGRESS, progress::WORDS);
+            (
+                Vec::from_iter(
+                    records.chain(more).filter_map(|it| attributes::read(it).transpose()),
+                ),
+                progress::read(job, annex.map(|annex| annex.counters)),
+            )
+        })
     });
-    let attribute = |index: usize| {
-        let at = ATTRIBUTES + index * two_copy::words(ATTRIBUTE_WIDTH);
-        read_record(body, at, ATTRIBUTE_WIDTH, |copy| ATTRIBUTE_TEXTS.load(copy))
-    };
-    let attributes = Vec::from_iter((0..MAX_ATTRIBUTES).map(attribute));
+    let (attributes, progress) = details.unwrap_or_else(|busy| (Vec::new(), Err(busy)));
     let activity =
         read_activity(body, activity_record(body, activity_bytes), activity_bytes, usize::MAX);
+    let waits = body.part(WAITS, waits::WORDS);
     SlotData {
         unsettled: state.is_err()
             || progress.is_err()
@@ -453,28 +376,17 @@ pub(crate) fn read_all(
             || attributes.iter().any(Result::is_err),
         state: state.unwrap_or(None),
         activity: activity.unwrap_or(None),
-        waits: Stack::load(body).names().collect(),
-        last_wait: body.get(LAST_WAIT) as NameId,
-        attributes: attributes
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|(name, _)| !name.is_empty())
-            .collect(),
+        waits: Stack::load(waits).names().collect(),
+        last_wait: waits::last(waits),
+        attributes: attributes.into_iter().flatten().collect(),
         progress: progress.unwrap_or(None),
         ..read_tenant(body, index, process)
     }
 }
 
-/// Reads a record whose first word is 0 while it is unused.
-pub(super) fn read_record<T>(
-    body: Words,
-    at: usize,
-    width: usize,
-    load: impl Fn(Words) -> T,
-) -> Result<Option<T>> {
-    let record = body.part(at, two_copy::words(width));
-    two_copy::read(record, width, |copy, _| (copy.get(0) != 0).then(|| load(copy)))
+pub(super) fn read_state<T>(body: Words, load: impl Fn(Words) -> T) -> Result<Option<T>> {
+    let record = body.part(STATE, two_copy::words(STATE_WIDTH));
+    two_copy::read(record, STATE_WIDTH, |copy, _| (copy.get(0) != 0).then(|| load(copy)))
 }
 
 pub(super) fn activity_record(body: Words, activity_bytes: usize) -> Words {

@@ -1,11 +1,17 @@
 //! Who owns each slot. A slot is claimed by one compare-and-swap on its owner word. Its body is
 //! made by its first owner and kept for the next, so an unused slot costs two words.
+//!
+//! A search takes the lowest free slot while few have ever been used. Beyond that, it carries on from
+//! where the last one ended, in a stretch that a hint in the header gives. When that is used up, the next
+//! stretch is all the slots in use if an eighth of them are free, and else an eighth more. So a claim
+//! costs a few probes on average, and the bodies number less than 1.3 times the peak.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::memory::access::{AttachId, Effort, View, Writer};
-use crate::memory::header::{PROBE_CURSOR, SLOTS_HIGH};
+use crate::memory::header::{PROBE_CURSOR, SLOT_SEARCH, SLOTS_HIGH};
 use crate::memory::identity::Identity;
 use crate::memory::word::Words;
 use crate::model::fault::{Fault, Result};
@@ -13,6 +19,8 @@ use crate::space::heap::{self, Use};
 use crate::space::marks::Marks;
 use crate::state::glance::{self, Glance};
 use crate::state::slot::{self, Activity, Slot, SlotData, Tenant};
+
+const FEW: usize = 64;
 
 fn owner_words(view: View) -> Words {
     view.fixed(view.geometry().slot_table, view.geometry().slots)
@@ -27,7 +35,7 @@ fn ever_used(view: View) -> usize {
 }
 
 fn body(view: View, index: usize) -> Result<Option<Words>> {
-    // ORDERING(body-ready): pairs with `try_claim`.
+    // ORDERING(body-ready): pairs with `furnish`.
     // No model: the old words would have to hold the new owner's attach id.
     match body_links(view).acquire(index) as usize {
         0 => Ok(None),
@@ -43,52 +51,97 @@ pub fn owners(view: View) -> impl Iterator<Item = (usize, AttachId)> {
     })
 }
 
-/// Claims the lowest free slot, folding first if there is none.
+/// Claims a free slot, folding first if there is none.
 pub fn claim(writer: Writer, identity: Identity, tenant: Tenant) -> Result<(usize, Slot)> {
-    let (index, slot) = try_claim(writer).or_else(|fault| {
+    let try_claim = || Search { writer, is_task: tenant.thread_id == 0, shortage: None }.run();
+    let (index, slot) = try_claim().or_else(|fault| {
         if writer.resigned.slots || writer.resigned.memory {
             return Err(fault);
         }
         writer.reclaim(Effort::AllProcesses);
-        try_claim(writer)
+        try_claim()
     })?;
     slot.begin_tenure(writer.id, identity, tenant);
     Ok((index, slot))
 }
 
-fn try_claim(writer: Writer) -> Result<(usize, Slot)> {
-    let activity_bytes = writer.geometry().activity_bytes;
-    for (index, owner) in writer.writable(owner_words(*writer)).iter().enumerate() {
-        if owner.get() != 0 {
-            continue;
+struct Search<'a> {
+    writer: Writer<'a>,
+    is_task: bool,
+    /// Why a body could not be made. From then on, only slots that have one are tried.
+    shortage: Option<Fault>,
+}
+
+impl<'a> Search<'a> {
+    fn run(mut self) -> Result<(usize, Slot<'a>)> {
+        let (writer, used) = (self.writer, ever_used(*self.writer));
+        let (slots, hint) = (writer.geometry().slots, writer.word(SLOT_SEARCH));
+        let hinted = || hint.get() as u32 as usize..((hint.get() >> 32) as usize).min(slots);
+        let next = || {
+            let free = used - owners(*writer).take_while(|&(index, _)| index < used).count();
+            if free >= used / 8 { 0..used } else { used..(used + used / 8).min(slots) }
+        };
+        let stretches: &[&dyn Fn() -> Range<usize>] = match used {
+            0..=FEW => &[],
+            _ if writer.resigned.slots => &[&hinted],
+            _ => &[&hinted, &next],
+        };
+        for stretch in stretches.iter().map(|stretch| stretch()) {
+            if let Some((index, slot)) = self.claim_in(stretch.clone())? {
+                hint.set((index as u64 + 1) | (stretch.end as u64) << 32);
+                return Ok((index, slot));
+            }
         }
-        // First, so that a fold finds whoever dies right after claiming.
-        if index >= ever_used(*writer) {
-            writer.word(SLOTS_HIGH).raise(index as u64 + 1, Relaxed);
+        // Whoever has just found the table full does not search all of it again.
+        let end = if writer.resigned.slots { slots.min(FEW) } else { slots };
+        self.claim_in(0..end)?.ok_or(self.shortage.unwrap_or(Fault::NoSlot))
+    }
+
+    fn claim_in(&mut self, indexes: Range<usize>) -> Result<Option<(usize, Slot<'a>)>> {
+        let writer = self.writer;
+        for index in indexes {
+            let owner = &writer.writable(owner_words(*writer))[index];
+            if owner.get() != 0 || self.shortage.is_some() && body_links(*writer).get(index) == 0 {
+                continue;
+            }
+            // First, so that a fold finds whoever dies right after claiming.
+            if index >= ever_used(*writer) {
+                writer.word(SLOTS_HIGH).raise(index as u64 + 1, Relaxed);
+            }
+            // ORDERING(slot-free): pairs with `release`.
+            // No model: `body` acquires too, before our first store.
+            if owner.cas(0, writer.id.get(), Acquire) {
+                match self.furnish(index).inspect_err(|_| release(writer, index)) {
+                    Ok(slot) => return Ok(Some((index, slot))),
+                    Err(fault) if fault.is_shortage() => self.shortage = Some(fault),
+                    Err(fault) => return Err(fault),
+                }
+            }
         }
-        // ORDERING(slot-free): pairs with `release`.
-        // No model: `body` acquires too, before our first store.
-        if !owner.cas(0, writer.id.get(), Acquire) {
-            continue;
-        }
-        let body = body(*writer, index).and_then(|body| match body {
-            Some(body) => Ok(writer.writable(body)),
+        Ok(None)
+    }
+
+    /// The body of a slot that we have claimed, made if need be.
+    fn furnish(&self, index: usize) -> Result<Slot<'a>> {
+        let (writer, activity_bytes) = (self.writer, self.writer.geometry().activity_bytes);
+        let body = match body(*writer, index)? {
+            Some(body) => writer.writable(body),
             None => {
+                // A flood of connections must not take the memory that counts need.
+                if self.is_task && index >= FEW {
+                    heap::require_headroom(writer).map_err(|_| Fault::NoSlot)?;
+                }
                 let claim = heap::claim(writer, slot::body_words(activity_bytes), Use::Slot)?;
                 let words = claim.words;
                 // ORDERING(body-ready): whoever finds the body finds it zeroed.
                 // No model: the old words would have to hold the new owner's attach id.
                 writer.writable(body_links(*writer))[index].release(claim.address() as u64);
                 claim.linked();
-                Ok(words)
+                words
             }
-        });
-        let slot = body.and_then(|body| {
-            Slot::new(body, activity_bytes).ok_or(Fault::Damaged("a slot is too short"))
-        });
-        return slot.map(|slot| (index, slot)).inspect_err(|_| release(writer, index));
+        };
+        Slot::new(body, activity_bytes).ok_or(Fault::Damaged("a slot is too short"))
     }
-    Err(Fault::NoSlot)
 }
 
 /// Gives up a slot that is not this process's [home](crate::state::roster).
@@ -125,9 +178,8 @@ pub(crate) fn next_to_probe(writer: Writer, probes: usize) -> BTreeSet<AttachId>
 
 /// Everything in a slot, if it is still `process`'s.
 pub fn read(view: View, index: usize, process: AttachId) -> Result<Option<SlotData>> {
-    let activity_bytes = view.geometry().activity_bytes;
     Ok(body(view, index)?.and_then(|body| {
-        slot::read(body, process, |body| slot::read_all(body, index, process, activity_bytes))
+        slot::read(body, process, |body| slot::read_all(view, body, index, process))
     }))
 }
 

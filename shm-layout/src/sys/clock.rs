@@ -35,12 +35,18 @@ pub fn system_time(nanoseconds: u64) -> SystemTime {
 /// [`both_clocks`].
 #[inline]
 pub fn monotonic_clock() -> u64 {
-    namespace_clock().saturating_sub_signed(OFFSET.load(SeqCst))
+    namespace_clock(libc::CLOCK_MONOTONIC).saturating_sub_signed(OFFSET.load(SeqCst))
+}
+
+/// The same clock as of the kernel's last tick, a few milliseconds ago. It is much cheaper to read.
+#[inline]
+pub fn coarse_clock() -> u64 {
+    namespace_clock(libc::CLOCK_MONOTONIC_COARSE).saturating_sub_signed(OFFSET.load(SeqCst))
 }
 
 /// One instant on the wall clock and on the monotonic clock.
 pub fn both_clocks() -> (u64, u64) {
-    let (wall, own) = (wall_clock(), namespace_clock());
+    let (wall, own) = (wall_clock(), namespace_clock(libc::CLOCK_MONOTONIC));
     // The clocks run together, so a child that is in its parent's namespace pays for no look-up.
     let gap = wall.wrapping_sub(own);
     if gap.abs_diff(GAP.load(SeqCst)) > TOLERANCE {
@@ -54,10 +60,10 @@ pub fn both_clocks() -> (u64, u64) {
 
 /// Every activity reads it, and the safe wrapper's copy of the result costs a tenth of that.
 #[inline]
-fn namespace_clock() -> u64 {
+fn namespace_clock(clock: libc::clockid_t) -> u64 {
     let mut now = libc::timespec::default();
     // SAFETY: it writes only to `now`. A failure leaves that at zero.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    unsafe { libc::clock_gettime(clock, &mut now) };
     (now.tv_sec * SECOND + now.tv_nsec) as u64
 }
 

@@ -105,6 +105,7 @@ impl SegmentFile {
     }
 
     /// Its header and the other fixed regions, for loading.
+    #[inline]
     pub fn header(&self) -> Words<'_> {
         self.mapping.first().into()
     }

@@ -27,6 +27,7 @@ mod pids;
 mod presence;
 mod probe;
 mod signals;
+mod stderr;
 
 pub use backend::random;
 pub use buckets::bucket_of;
@@ -40,3 +41,4 @@ pub use pids::{PidNamespace, thread_id};
 pub use presence::Presence;
 pub use probe::Probe;
 pub use signals::without_signals;
+pub use stderr::warn;

@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 
 use crate::error::Error;
 use crate::local::binding::{ConstShape, HasShape, KindBinding, SeriesBinding, Target};
-use crate::local::opened::Opened;
 use crate::segment::handle::Segment;
 use crate::values::changes::{Amount, Change, Layout, is_addable, write};
 use crate::values::gauge::{GaugeChange, change_gauge};
@@ -18,9 +17,24 @@ use crate::values::gauge::{GaugeChange, change_gauge};
 impl Segment {
     /// [`register`](Self::register) for a kind that is defined at run time.
     pub fn register_definition(&self, definition: Definition) -> Result<DynamicHandle, Error> {
-        let binding = KindBinding::register(&self.0, Shape::of(&definition.fields), definition)?;
-        Ok(DynamicHandle { layout: Arc::new(Layout::of(binding.definition())), binding })
+        let (shape, definition) = (Shape::of(&definition.fields), Arc::new(definition));
+        let binding = KindBinding::register(&self.0, shape, Arc::clone(&definition))?;
+        Ok(DynamicHandle { layout: Arc::new(Layout::of(&definition)), binding, definition })
     }
+}
+
+#[inline(always)]
+fn is_gauge((_, change): &(usize, Change)) -> bool {
+    matches!(change, Change::Gauge { .. })
+}
+
+/// [`apply`], off the hot path, where the kind may be switched off.
+fn apply_if_on(changes: &mut [(usize, Change)], to: Target) {
+    if !to.is_off {
+        return apply(changes, to);
+    }
+    let gauges = changes.iter().copied().filter(is_gauge);
+    apply(&mut SmallVec::<[_; 16]>::from_iter(gauges), to);
 }
 
 #[inline(always)]
@@ -47,21 +61,21 @@ fn apply(changes: &mut [(usize, Change)], to: Target) {
 #[derive(Debug)]
 pub struct Update<'a> {
     layout: &'a Layout,
-    opened: &'a Opened,
+    refused: usize,
     changes: SmallVec<[(usize, Change); 16]>,
 }
 
 impl<'a> Update<'a> {
     #[inline(always)]
-    fn new(layout: &'a Layout, opened: &'a Opened) -> Self {
-        Self { layout, opened, changes: SmallVec::new() }
+    fn new(layout: &'a Layout) -> Self {
+        Self { layout, refused: 0, changes: SmallVec::new() }
     }
 
     #[inline(always)]
     fn push(&mut self, change: Option<(usize, Change)>) {
         match change {
             Some(change) => self.changes.push(change),
-            None => self.opened.count(Shortage::Values),
+            None => self.refused += 1,
         }
     }
 
@@ -98,7 +112,8 @@ impl<'a> Update<'a> {
 
     /// Settles the changes of a lone counter into one store, which is what makes them one update.
     #[inline(always)]
-    fn finish(&mut self) -> &mut [(usize, Change)] {
+    fn finish(&mut self, count: impl Fn(Shortage)) -> &mut [(usize, Change)] {
+        (0..self.refused).for_each(|_| count(Shortage::Values));
         while self.layout.shape.is_single() && self.changes.len() > 1 {
             match (self.changes.pop(), &mut self.changes[0].1) {
                 (Some((_, Change::Add(amount))), Change::Add(sum)) => {
@@ -129,13 +144,14 @@ impl<'a> Update<'a> {
 #[derive(Clone, Debug)]
 pub struct DynamicHandle {
     binding: KindBinding<Shape>,
+    definition: Arc<Definition>,
     layout: Arc<Layout>,
 }
 
 impl DynamicHandle {
     /// What was registered.
     pub fn definition(&self) -> &Definition {
-        self.binding.definition()
+        &self.definition
     }
 
     /// See [`Handle::update`](crate::Handle::update). `labels` has a value for each label but the
@@ -148,12 +164,14 @@ impl DynamicHandle {
     /// See [`Handle::update_with_text`](crate::Handle::update_with_text).
     #[inline]
     pub fn update_with_text(&self, labels: &[&str], text: &str, change: impl FnOnce(&mut Update)) {
-        let mut update = Update::new(&self.layout, self.binding.opened());
+        let mut update = Update::new(&self.layout);
         change(&mut update);
-        let changes = update.finish();
-        let mut apply = |to: Target| apply(changes, to);
-        if !self.binding.if_cached(labels, &mut apply) {
-            self.binding.look_up(labels, text, &mut apply);
+        let changes = update.finish(|shortage| self.binding.count(shortage));
+        if !self.binding.if_cached::<false>(labels, |to| apply(changes, to)) {
+            let has_gauges = changes.iter().any(is_gauge);
+            if has_gauges || !self.binding.is_off() {
+                self.binding.look_up(labels, text, has_gauges, &mut |to| apply_if_on(changes, to));
+            }
         }
     }
 
@@ -191,9 +209,9 @@ impl DynamicSeries {
     /// See [`Handle::update`](crate::Handle::update).
     #[inline]
     pub fn update(&self, change: impl FnOnce(&mut Update)) {
-        let mut update = Update::new(&self.layout, self.binding.opened());
+        let mut update = Update::new(&self.layout);
         change(&mut update);
-        self.apply(update.finish());
+        self.apply(update.finish(|shortage| self.binding.count(shortage)));
     }
 
     /// An update of one [`Update::add`].
@@ -205,7 +223,7 @@ impl DynamicSeries {
                 amount.increment(*number).is_some_and(|change| {
                     lone.if_cached(|to| {
                         entry::update(to.entry, Shape::SINGLE, |values| write(values, 0, change))
-                    })
+                    }) || lone.is_off()
                 })
             });
         if !done {
@@ -244,22 +262,26 @@ impl DynamicSeries {
     #[inline(always)]
     fn apply_one(&self, change: Option<(usize, Change)>) {
         let Some(change) = change else {
-            return self.binding.opened().count(Shortage::Values);
+            return self.binding.count(Shortage::Values);
         };
         if !self.binding.if_cached(
             #[inline(always)]
             |to| apply(&mut [change], to),
         ) {
             std::hint::cold_path();
-            self.apply(&mut [change]);
+            if is_gauge(&change) || !self.binding.is_off() {
+                self.apply(&mut [change]);
+            }
         }
     }
 
     #[inline(never)]
     fn apply(&self, changes: &mut [(usize, Change)]) {
-        let mut apply = |to: Target| apply(changes, to);
-        if !self.binding.if_cached(&mut apply) {
-            self.binding.look_up(&mut apply);
+        if !self.binding.if_cached(|to| apply(changes, to)) {
+            let has_gauges = changes.iter().any(is_gauge);
+            if has_gauges || !self.binding.is_off() {
+                self.binding.look_up(has_gauges, &mut |to| apply_if_on(changes, to));
+            }
         }
     }
 }

@@ -8,12 +8,12 @@ use shmstat_layout::model::shape::Shape;
 use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, Value, combine};
 
 use crate::error::Error;
-use crate::local::binding::{ConstShape, HasShape, KindBinding, SeriesBinding, Target};
-use crate::local::opened::Opened;
+use crate::local::binding::{ConstShape, Declared, HasShape, KindBinding, SeriesBinding, Target};
+use crate::local::late::Unbound;
+use crate::segment::default;
 use crate::segment::handle::Segment;
 use crate::values::fields::Preparation;
 use crate::values::labels::Labels;
-use crate::values::outline::is_short;
 
 /// A kind that is declared as a struct. Derive it; the derive lists its attributes.
 pub trait Kind: Sized + 'static {
@@ -60,6 +60,10 @@ pub trait Kind: Sized + 'static {
     #[doc(hidden)]
     fn empty() -> Self;
     #[doc(hidden)]
+    fn changes_gauges(&self) -> bool;
+    #[doc(hidden)]
+    fn keep_only_gauges(&mut self);
+    #[doc(hidden)]
     fn prepare(&mut self, preparation: &mut Preparation);
     #[doc(hidden)]
     fn write(&self, values: Values);
@@ -71,13 +75,19 @@ impl<K: Kind> HasShape for K {
     const SHAPE: Shape = K::SHAPE;
 }
 
+impl<K: Kind> Declared for K {
+    fn bind() -> Result<KindBinding<ConstShape<K>>, Unbound> {
+        default::bind(Segment::register::<K>).map(|handle| handle.0)
+    }
+}
+
 impl Segment {
     /// Registers a kind, or joins the processes that have. Any process may, at any time.
     ///
     /// If the segment holds another definition under this name, as in a redeploy, both go on
     /// recording, and the fields that they agree on share their totals.
     pub fn register<K: Kind>(&self) -> Result<Handle<K>, Error> {
-        KindBinding::register(&self.0, ConstShape::NEW, K::definition()).map(Handle)
+        KindBinding::register(&self.0, ConstShape::NEW, K::definition().into()).map(Handle)
     }
 }
 
@@ -117,6 +127,26 @@ fn find<'s>(snapshot: &'s Snapshot, ours: &Definition) -> Option<(&'s KindSnapsh
 pub struct Handle<K>(KindBinding<ConstShape<K>>);
 
 impl<K: Kind> Handle<K> {
+    /// A handle to `K` in the [default segment](Segment::set_default), to be kept in a `static`. It
+    /// registers the kind at its first use. While there is no such segment, it does nothing.
+    ///
+    /// If the kind is refused, it says why on stderr, and its updates are counted as dropped.
+    ///
+    /// ```
+    /// use shmstat::{Counter, Handle, Kind};
+    ///
+    /// #[derive(Kind)]
+    /// struct Resolver { lookups: Counter }
+    ///
+    /// static RESOLVER: Handle<Resolver> = Handle::new();
+    ///
+    /// RESOLVER.update((), |m| m.lookups.inc());
+    /// ```
+    #[expect(clippy::new_without_default, reason = "a default one would register at each use")]
+    pub const fn new() -> Self {
+        Self(KindBinding::of_default_segment())
+    }
+
     /// Changes fields of one series. Readers see the changes to its counters, histograms, minimums
     /// and maximums together or not at all.
     ///
@@ -136,24 +166,21 @@ impl<K: Kind> Handle<K> {
     pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
         let mut changes = K::empty();
         change(&mut changes);
-        let apply = |to: Target| apply(&mut changes, to, || self.0.opened());
-        let done = {
-            let labels = labels.values();
-            is_short(labels.as_ref()) && self.0.if_cached(labels.as_ref(), apply)
-        };
-        if !done {
+        let apply = |to: Target| apply(&mut changes, to, || self.0.count(Shortage::Values));
+        if !self.0.if_cached::<true>(labels.values().as_ref(), apply) {
             std::hint::cold_path();
-            self.update_out_of_line(labels, text, changes);
+            if !is_unwanted(&changes, self.0.is_unbound(), || self.0.is_off()) {
+                self.update_out_of_line(labels, text, changes);
+            }
         }
     }
 
-    /// For long labels too, whose loops would cost every call site its registers.
     #[inline(never)]
     fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
-        let labels = labels.values();
-        let mut apply = |to: Target| apply(&mut changes, to, || self.0.opened());
-        if !self.0.if_cached(labels.as_ref(), &mut apply) {
-            self.0.look_up(labels.as_ref(), text, &mut apply);
+        let (labels, has_gauges) = (labels.values(), changes.changes_gauges());
+        let mut apply = |to: Target| apply(&mut changes, to, || self.0.count(Shortage::Values));
+        if !self.0.if_cached::<false>(labels.as_ref(), &mut apply) {
+            self.0.look_up(labels.as_ref(), text, has_gauges, &mut apply);
         }
     }
 
@@ -194,22 +221,35 @@ impl<K: Kind> Series<K> {
     pub fn update(&self, change: impl FnOnce(&mut K)) {
         let mut changes = K::empty();
         change(&mut changes);
-        let apply = |to: Target| apply(&mut changes, to, || self.0.opened());
+        let apply = |to: Target| apply(&mut changes, to, || self.0.count(Shortage::Values));
         if !self.0.if_cached(apply) {
-            self.update_slowly(changes);
+            std::hint::cold_path();
+            if !is_unwanted(&changes, self.0.is_unbound(), || self.0.is_off()) {
+                self.update_slowly(changes);
+            }
         }
     }
 
     #[cold]
     #[inline(never)]
     fn update_slowly(&self, mut changes: K) {
-        self.0.look_up(&mut |to: Target| apply(&mut changes, to, || self.0.opened()));
+        let refuse = || self.0.count(Shortage::Values);
+        self.0.look_up(changes.changes_gauges(), &mut |to: Target| apply(&mut changes, to, refuse));
     }
 }
 
+/// Whether an update can be dropped with no call: there is no segment, or its kind is switched off.
 #[inline(always)]
-fn apply<'a, K: Kind>(changes: &mut K, to: Target, opened: impl Fn() -> &'a Opened) {
-    let Target { entry, gauges, .. } = to;
+fn is_unwanted(changes: &impl Kind, is_unbound: bool, is_off: impl FnOnce() -> bool) -> bool {
+    if is_unbound { default::is_absent() } else { !changes.changes_gauges() && is_off() }
+}
+
+#[inline(always)]
+fn apply<K: Kind>(changes: &mut K, to: Target, refuse: impl Fn()) {
+    let Target { entry, gauges, is_off, .. } = to;
+    if is_off {
+        changes.keep_only_gauges();
+    }
     let current = Values::of(entry, K::SHAPE);
     let mut preparation = Preparation { gauges, refused: 0, current };
     changes.prepare(&mut preparation);
@@ -219,7 +259,7 @@ fn apply<'a, K: Kind>(changes: &mut K, to: Target, opened: impl Fn() -> &'a Open
         #[inline(always)]
         |values| changes.write(values),
     );
-    (0..preparation.refused).for_each(|_| opened().count(Shortage::Values));
+    (0..preparation.refused).for_each(|_| refuse());
 }
 
 macro_rules! handle_traits {

@@ -15,7 +15,7 @@ use shmstat_layout::state::slot::Home;
 use shmstat_layout::sys::{self, Presence, Probe, ProcessLocal, SegmentFile, lock};
 
 use crate::local::handle_cache::HandleId;
-use crate::local::thread_state::ThreadState;
+use crate::local::thread_state::{Annexes, ThreadState};
 use crate::values::gauge::GaugeCells;
 
 /// How long the file system's free space is remembered, in nanoseconds.
@@ -35,6 +35,7 @@ pub(crate) struct Attachment {
     pub(super) home: OnceLock<(Home<'static>, Option<usize>)>,
     /// The states of threads that have ended.
     pub(super) parked: Mutex<Vec<ThreadState>>,
+    pub(super) annexes: Annexes,
     pub(super) gauges: Mutex<GaugeCells>,
     /// Whether every handle has been dropped.
     pub(super) closed: AtomicBool,
@@ -95,6 +96,7 @@ impl Attachment {
             role: role.into(),
             home: OnceLock::new(),
             parked: Mutex::default(),
+            annexes: Mutex::default(),
             gauges: Mutex::default(),
             closed: AtomicBool::new(false),
             openers: Mutex::default(),
@@ -121,7 +123,7 @@ impl Attachment {
         }
     }
 
-    fn file(&self) -> &SegmentFile {
+    pub(super) fn file(&self) -> &SegmentFile {
         self.presence.segment()
     }
 

@@ -1,4 +1,7 @@
 //! From a handle to this thread's entry. Derived and dynamic handles both come through here.
+//!
+//! Switching a kind off changes a word that the hot path watches anyway. From then on the thread keeps the
+//! kind's lines aside, where only the changes to gauges look for them.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,12 +15,14 @@ use shmstat_layout::ops::registration::{Overflow, RegisterError};
 use shmstat_reader::Definition;
 
 use crate::error::Error;
-use crate::local::handle_cache::{self, HandleId};
+use crate::local::handle_cache::{self, HandleId, LateId};
 use crate::local::kind_cache::{EntryRef, Found, Known};
+use crate::local::late::{Late, Unbound};
 use crate::local::opened::Opened;
 use crate::local::thread_ref::ThreadRef;
 use crate::values::gauge::Gauges;
 use crate::values::labels::{Label, OwnedValue};
+use crate::values::outline::is_short;
 
 /// How often a kind may be removed under an update before the update gives up.
 const REMOVALS: usize = 16;
@@ -27,6 +32,8 @@ pub(crate) struct Target<'a> {
     pub entry: &'a [Word],
     pub shape: Shape,
     pub gauges: Option<&'a Gauges<'a>>,
+    /// If so, only gauges may change.
+    pub is_off: bool,
 }
 
 /// The shape of a binding's entries: a plain [`Shape`], or a constant that costs the hot path no load.
@@ -67,72 +74,231 @@ impl<K: HasShape> KnownShape for ConstShape<K> {
 }
 
 #[inline(always)]
-fn target<'a>(found: EntryRef, shape: impl KnownShape) -> Target<'a> {
+fn target<'a>(found: EntryRef, shape: impl KnownShape, is_off: bool) -> Target<'a> {
     // SAFETY: every binding's shape has been compared with its definition, under which the entry was
     // found. The callers lend the result to one call, during which rule 2 holds.
     let entry = unsafe { std::slice::from_raw_parts(found.start, shape.get().words()) };
-    Target { entry, shape: shape.get(), gauges: found.gauges }
+    Target { entry, shape: shape.get(), gauges: found.gauges, is_off }
 }
 
 /// A registered definition. It holds nothing of any one process, so it works after `fork`.
 #[derive(Clone)]
 pub(crate) struct KindBinding<S> {
-    kind: BoundKind,
+    kind: LateKind,
     shape: S,
 }
 
 /// The part of a binding whose code is the same for every shape.
+struct LateKind {
+    /// That of the bound kind.
+    id: LateId,
+    bound: Late<BoundKind, fn() -> Result<BoundKind, Unbound>>,
+}
+
 #[derive(Clone)]
-struct BoundKind {
+pub(crate) struct BoundKind {
     id: HandleId,
     definition: Arc<Definition>,
     opened: Arc<Opened>,
 }
 
+/// What to look up.
+struct Request<'a, L> {
+    labels: &'a [L],
+    text: &'a str,
+    /// The handle of the series, if it has one.
+    held: Option<HandleId>,
+    even_if_off: bool,
+}
+
+/// Takes an entry, and whether its kind is switched off.
+type Take<'a> = &'a mut dyn FnMut(EntryRef, bool);
+
 impl<S: KnownShape> KindBinding<S> {
-    pub fn register(opened: &Arc<Opened>, shape: S, definition: Definition) -> Result<Self, Error> {
+    pub fn register(
+        opened: &Arc<Opened>,
+        shape: S,
+        definition: Arc<Definition>,
+    ) -> Result<Self, Error> {
         let invalid = |cause: &str| Error::invalid(format!("kind {:?}", definition.name), cause);
         if shape.get() != Shape::of(&definition.fields) {
             return Err(invalid("its definition is not that of its struct; derive it"));
         }
         validate(&definition).map_err(|cause| invalid(&cause))?;
-        let (id, definition, opened) = (HandleId::unique(), definition.into(), Arc::clone(opened));
-        let kind = BoundKind { id, definition, opened };
-        kind.register().map(|()| Self { kind, shape })
+        let kind = BoundKind { id: HandleId::unique(), definition, opened: Arc::clone(opened) };
+        kind.register().map(|()| Self { kind: LateKind::of(Late::Bound(kind)), shape })
     }
 
-    pub fn definition(&self) -> &Arc<Definition> {
-        &self.kind.definition
+    /// One that gets its kind from `bind`, at its first use. That kind must have been registered with
+    /// the same shape.
+    const fn declared(shape: S, bind: fn() -> Result<BoundKind, Unbound>) -> Self {
+        Self { kind: LateKind { id: LateId::unset(), bound: Late::declared(bind) }, shape }
     }
 
-    pub fn opened(&self) -> &Opened {
-        &self.kind.opened
-    }
-
-    /// The hot path: calls `apply` with where an update goes, and says whether this thread knew.
+    /// Whether it has yet to be given a kind.
     #[inline(always)]
-    pub fn if_cached(&self, labels: &[impl Label], apply: impl FnOnce(Target)) -> bool {
-        self.kind.if_cached(
+    pub fn is_unbound(&self) -> bool {
+        self.kind.id.is_unset()
+    }
+
+    /// Whether this thread knows that the kind is switched off.
+    #[inline(always)]
+    pub fn is_off(&self) -> bool {
+        self.kind.is_off()
+    }
+
+    #[cold]
+    pub fn count(&self, shortage: Shortage) {
+        self.kind.count(shortage);
+    }
+
+    /// The hot path: calls `apply` with where an update goes, and says whether this thread knew. With
+    /// `SHORT` it does not know long labels, whose loops would cost every call site its registers.
+    #[inline(always)]
+    pub fn if_cached<const SHORT: bool>(
+        &self,
+        labels: &[impl Label],
+        apply: impl FnOnce(Target),
+    ) -> bool {
+        if_cached::<SHORT>(
+            self.kind.id.get(),
             labels,
             self.shape.get(),
             #[inline(always)]
-            |found| apply(target(found, self.shape)),
+            |found| apply(target(found, self.shape, false)),
         )
     }
 
-    /// The slow path: calls `apply` with where the update goes, or counts it as dropped.
-    pub fn look_up(&self, labels: &[impl Label], text: &str, apply: &mut dyn FnMut(Target)) {
-        self.kind.look_up(labels, text, None, &mut |found| apply(target(found, self.shape)));
+    /// The slow path: calls `apply` with where the update goes, or counts it as dropped. If the kind is
+    /// switched off, it does neither unless the update `has_gauges`.
+    pub fn look_up(
+        &self,
+        labels: &[impl Label],
+        text: &str,
+        has_gauges: bool,
+        apply: &mut dyn FnMut(Target),
+    ) {
+        let request = Request { labels, text, held: None, even_if_off: has_gauges };
+        let take = &mut |found, is_off| apply(target(found, self.shape, is_off));
+        self.kind.look_up(request, self.shape.get(), take);
     }
 
     pub fn series(&self, labels: &[impl Label], text: &str) -> SeriesBinding<S> {
-        let labels = labels.iter().map(|label| label.label_value().into()).collect();
-        let series = Arc::new(BoundSeries { kind: self.kind.clone(), labels, text: text.into() });
+        let labels: Box<[OwnedValue]> =
+            labels.iter().map(|label| label.label_value().into()).collect();
         let id = HandleId::unique();
-        // So that readers show it from now on, at zero.
-        self.kind.find(&series.labels, text, Some(id), &mut |_, _| {});
+        if let Ok(kind) = self.kind.bind() {
+            // So that readers show it from now on, at zero.
+            let request = Request { labels: &labels, text, held: Some(id), even_if_off: true };
+            kind.find(request, &mut |_, _, _| {});
+        }
+        let series = Arc::new(BoundSeries { kind: self.kind.clone(), labels, text: text.into() });
         SeriesBinding { id, series, shape: self.shape }
     }
+}
+
+/// A kind that registers itself in the default segment.
+pub(crate) trait Declared: HasShape + Sized {
+    fn bind() -> Result<KindBinding<ConstShape<Self>>, Unbound>;
+}
+
+impl<K: Declared> KindBinding<ConstShape<K>> {
+    pub const fn of_default_segment() -> Self {
+        Self::declared(ConstShape::NEW, || K::bind()?.kind.bind().cloned())
+    }
+}
+
+impl LateKind {
+    fn of(bound: Late<BoundKind, fn() -> Result<BoundKind, Unbound>>) -> Self {
+        Self { id: bound.get().map_or_else(LateId::unset, |kind| LateId::new(kind.id)), bound }
+    }
+
+    fn bind(&self) -> Result<&BoundKind, Unbound> {
+        let kind = self.bound.get_or_bind(|bind| bind())?;
+        if self.id.is_unset() {
+            self.id.set(kind.id);
+        }
+        Ok(kind)
+    }
+
+    #[inline(always)]
+    fn is_off(&self) -> bool {
+        handle_cache::with(|handles| {
+            handles.off.get(self.id.get()).is_some_and(|off| off.is_current())
+        })
+    }
+
+    fn count(&self, shortage: Shortage) {
+        self.bind().iter().for_each(|kind| kind.opened.count(shortage));
+    }
+
+    #[inline(never)]
+    fn look_up(&self, request: Request<impl Label>, shape: Shape, take: Take) {
+        let kind = match self.bind() {
+            Ok(kind) => kind,
+            Err(Unbound::NoSegment) => return,
+            Err(Unbound::Failed(opened) | Unbound::Refused(opened)) => {
+                return opened.count(Shortage::DroppedUpdates);
+            }
+        };
+        for is_off in [false, true] {
+            // Another handle may have taken the series' line. A hit shows that the thread has a cache.
+            let retake = |found| {
+                let set =
+                    |id: HandleId| handle_cache::with(|it| it.series.set(id.aside(is_off), found));
+                request.held.map(set);
+                take(found, is_off);
+            };
+            let is_worth_trying = if is_off { request.even_if_off } else { request.held.is_some() };
+            if is_worth_trying
+                && if_cached::<false>(kind.id.aside(is_off), request.labels, shape, retake)
+            {
+                return;
+            }
+        }
+        let found = kind.find(request, &mut |found, is_off, overflow| {
+            match overflow {
+                Some(Overflow::SeriesLimit) => kind.opened.count(Shortage::Series),
+                Some(Overflow::UnfitLabels) => kind.opened.count(Shortage::Labels),
+                None => {}
+            }
+            take(found, is_off);
+        });
+        if !found {
+            kind.opened.count(Shortage::DroppedUpdates);
+        }
+    }
+}
+
+impl Clone for LateKind {
+    fn clone(&self) -> Self {
+        Self::of(self.bound.clone())
+    }
+}
+
+#[inline(always)]
+fn if_cached<const SHORT: bool>(
+    id: HandleId,
+    labels: &[impl Label],
+    shape: Shape,
+    apply: impl FnOnce(EntryRef),
+) -> bool {
+    handle_cache::with(
+        #[inline(always)]
+        |handles| {
+            if let Some(cache) = handles.kinds.get(id)
+                && (!SHORT || is_short(labels))
+                // SAFETY: the reference is dropped before anything can borrow the cache again.
+                && let Ok(cache) = unsafe { cache.try_borrow_unguarded() }
+                && let Some(&Known { entry_ref, .. }) = cache.find(labels)
+                && entry_ref.watch.is_current(shape)
+            {
+                apply(entry_ref);
+                return true;
+            }
+            false
+        },
+    )
 }
 
 impl BoundKind {
@@ -157,62 +323,26 @@ impl BoundKind {
         }
     }
 
-    #[inline(always)]
-    fn if_cached(&self, labels: &[impl Label], shape: Shape, apply: impl FnOnce(EntryRef)) -> bool {
-        handle_cache::with(
-            #[inline(always)]
-            |handles| {
-                if let Some(cache) = handles.kinds.get(self.id)
-                    // SAFETY: the reference is dropped before anything can borrow the cache again.
-                    && let Ok(cache) = unsafe { cache.try_borrow_unguarded() }
-                    && let Some(&Known { entry_ref, .. }) = cache.find(labels)
-                    && entry_ref.watch.is_current(shape)
-                {
-                    apply(entry_ref);
-                    return true;
-                }
-                false
-            },
-        )
-    }
-
-    #[inline(never)]
-    fn look_up(
-        &self,
-        labels: &[impl Label],
-        text: &str,
-        held: Option<HandleId>,
-        apply: &mut dyn FnMut(EntryRef),
-    ) {
-        let found = self.find(labels, text, held, &mut |found, overflow| {
-            match overflow {
-                Some(Overflow::SeriesLimit) => self.opened.count(Shortage::Series),
-                Some(Overflow::UnfitLabels) => self.opened.count(Shortage::Labels),
-                None => {}
-            }
-            apply(found);
-        });
-        if !found {
-            self.opened.count(Shortage::DroppedUpdates);
-        }
-    }
-
     /// Also puts what it finds in the handle cache: the kind, and the series if it is `held`.
     /// `take` runs while the thread has its state, which it may only have borrowed.
     fn find(
         &self,
-        labels: &[impl Label],
-        text: &str,
-        held: Option<HandleId>,
-        take: &mut dyn FnMut(EntryRef, Option<Overflow>),
+        Request { labels, text, held, even_if_off }: Request<impl Label>,
+        take: &mut dyn FnMut(EntryRef, bool, Option<Overflow>),
     ) -> bool {
         let find = |mut thread: ThreadRef| {
-            let (handles, gauges) = (thread.cache, &thread.attachment.gauges);
+            let (handles, attachment) = (thread.cache, thread.lasting_attachment());
+            let gauges = &attachment.gauges;
             for _ in 0..REMOVALS {
-                let known = handles.and_then(|handles| handles.kinds.get(self.id));
-                let cache = known.or_else(|| thread.kind(&self.definition).ok())?;
-                handles.inspect(|handles| handles.kinds.set(self.id, cache));
-                let mut cache = cache.try_borrow_mut().ok()?;
+                let known = handles.and_then(|handles| handles.kinds.get_even_aside(self.id));
+                let shared = known.or_else(|| thread.kind(&self.definition).ok())?;
+                let mut cache = shared.try_borrow_mut().ok()?;
+                let (kind, was_off) = (cache.registration.kind(), cache.is_off);
+                handles.inspect(|handles| handles.kinds.set(self.id.aside(was_off), shared));
+                if let Some(off) = kind.while_off(*attachment.writer()).filter(|_| !even_if_off) {
+                    handles.inspect(|handles| handles.off.set(self.id, off));
+                    return Some(());
+                }
                 let mut find =
                     |labels| thread.claim(|writer| cache.look_up(writer, gauges, labels, text));
                 let found = match find(Some(labels)) {
@@ -220,13 +350,17 @@ impl BoundKind {
                     Err(fault) if fault.is_shortage() && !self.definition.is_fixed() => find(None),
                     found => found,
                 };
+                let is_off = cache.is_off;
                 drop(cache);
+                // Other handles' lines lead to the same cache.
+                handles.filter(|_| is_off != was_off).inspect(|handles| handles.clear());
                 match found.ok()? {
                     Found::Series(found) => {
-                        handles.zip(held).inspect(|&(handles, id)| handles.series.set(id, found));
-                        take(found, None);
+                        let line = handles.zip(held.map(|id| id.aside(is_off)));
+                        line.inspect(|&(handles, id)| handles.series.set(id, found));
+                        take(found, is_off, None);
                     }
-                    Found::Overflow(found, cause) => take(found, cause),
+                    Found::Overflow(found, cause) => take(found, is_off, cause),
                     Found::KindRemoved => {
                         thread.close_removed();
                         continue;
@@ -249,7 +383,7 @@ pub(crate) struct SeriesBinding<S> {
 }
 
 struct BoundSeries {
-    kind: BoundKind,
+    kind: LateKind,
     labels: Box<[OwnedValue]>,
     text: Box<str>,
 }
@@ -261,18 +395,36 @@ impl<S: KnownShape> SeriesBinding<S> {
         (shape.get() == self.shape.get()).then_some(SeriesBinding { id: self.id, series, shape })
     }
 
-    pub fn opened(&self) -> &Opened {
-        &self.series.kind.opened
+    /// See [`KindBinding::is_unbound`].
+    #[inline(always)]
+    pub fn is_unbound(&self) -> bool {
+        self.series.kind.id.is_unset()
+    }
+
+    /// See [`KindBinding::is_off`].
+    #[inline(always)]
+    pub fn is_off(&self) -> bool {
+        self.series.kind.is_off()
+    }
+
+    #[cold]
+    pub fn count(&self, shortage: Shortage) {
+        self.series.kind.count(shortage);
     }
 
     /// See [`KindBinding::if_cached`].
     #[inline(always)]
     pub fn if_cached(&self, apply: impl FnOnce(Target)) -> bool {
+        self.if_in_line(false, apply)
+    }
+
+    #[inline(always)]
+    fn if_in_line(&self, is_off: bool, apply: impl FnOnce(Target)) -> bool {
         handle_cache::with(
             #[inline(always)]
-            |handles| match handles.series.peek(self.id) {
+            |handles| match handles.series.peek(self.id.aside(is_off)) {
                 Some(found) if found.get().watch.is_current(self.shape.get()) => {
-                    apply(target(found.get(), self.shape));
+                    apply(target(found.get(), self.shape, is_off));
                     true
                 }
                 _ => false,
@@ -281,34 +433,31 @@ impl<S: KnownShape> SeriesBinding<S> {
     }
 
     /// See [`KindBinding::look_up`].
-    pub fn look_up(&self, apply: &mut dyn FnMut(Target)) {
-        self.series
-            .look_up(self.id, self.shape.get(), &mut |found| apply(target(found, self.shape)));
+    pub fn look_up(&self, has_gauges: bool, apply: &mut dyn FnMut(Target)) {
+        if has_gauges && self.if_in_line(true, &mut *apply) {
+            return;
+        }
+        let BoundSeries { kind, labels, text } = &*self.series;
+        let request = Request { labels, text, held: Some(self.id), even_if_off: has_gauges };
+        let take = &mut |found, is_off| apply(target(found, self.shape, is_off));
+        kind.look_up(request, self.shape.get(), take);
     }
 }
 
-impl BoundSeries {
-    #[inline(never)]
-    fn look_up(&self, id: HandleId, shape: Shape, apply: &mut dyn FnMut(EntryRef)) {
-        // Another handle may have taken our line. A hit shows that the thread has a cache of its own.
-        let retake = |found| {
-            handle_cache::with(|handles| handles.series.set(id, found));
-            apply(found);
-        };
-        if !self.kind.if_cached(&self.labels, shape, retake) {
-            self.kind.look_up(&self.labels, &self.text, Some(id), apply);
-        }
+impl fmt::Debug for LateKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.bound.get().map_or("(unregistered)", |kind| &kind.definition.name).fmt(formatter)
     }
 }
 
 impl<S> fmt::Debug for KindBinding<S> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.kind.definition.name.fmt(formatter)
+        self.kind.fmt(formatter)
     }
 }
 
 impl<S> fmt::Debug for SeriesBinding<S> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        (&self.series.kind.definition.name, &self.series.labels).fmt(formatter)
+        (&self.series.kind, &self.series.labels).fmt(formatter)
     }
 }

@@ -6,7 +6,11 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use shmstat_layout::counts::kind::OffWatch;
+use shmstat_layout::memory::word::Word;
 use shmstat_layout::state::slot::Slot;
 use shmstat_layout::sys::{self, ThreadMemory};
 
@@ -34,9 +38,46 @@ impl HandleId {
         Self(bits | 1)
     }
 
+    /// The id under which the same line is kept where the hot path does not find it: while its kind is
+    /// switched off, or while a task has the thread.
+    #[inline(always)]
+    pub(super) fn aside(self, is_aside: bool) -> Self {
+        Self(self.0 ^ u64::from(is_aside) << 1)
+    }
+
     #[inline(always)]
     fn index(self, lines: usize) -> usize {
         (self.0 / LINE_BYTES) as usize % lines
+    }
+}
+
+/// The id of a handle that may be a static, which gets it once there is a default segment.
+pub(crate) struct LateId(AtomicU64);
+
+impl LateId {
+    /// No line ever has it.
+    const UNSET: u64 = 4;
+
+    pub const fn unset() -> Self {
+        Self(AtomicU64::new(Self::UNSET))
+    }
+
+    pub fn new(id: HandleId) -> Self {
+        Self(id.0.into())
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> HandleId {
+        HandleId(self.0.load(Relaxed))
+    }
+
+    pub fn set(&self, id: HandleId) {
+        self.0.store(id.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn is_unset(&self) -> bool {
+        self.get().0 == Self::UNSET
     }
 }
 
@@ -74,9 +115,32 @@ impl<T: Copy, const N: usize> Table<T, N> {
         self.filled.set(self.filled.get().max(index + 1));
     }
 
+    /// The line's value, whether or not it has been put aside.
+    #[inline]
+    pub fn get_even_aside(&self, id: HandleId) -> Option<T> {
+        self.get(id).or_else(|| self.get(id.aside(true)))
+    }
+
+    /// Puts the line of `id` aside, or brings it back.
+    #[inline]
+    pub fn put_aside(&self, id: HandleId, is_aside: bool) {
+        let line = &self.lines[id.index(N)];
+        if line.id.get() == id.aside(!is_aside).0 {
+            line.id.set(id.aside(is_aside).0);
+        }
+    }
+
     fn clear(&self) {
         self.lines[..self.filled.take()].iter().for_each(|line| line.id.set(0));
     }
+}
+
+/// The calling thread's slot in one segment.
+#[derive(Clone, Copy)]
+pub(super) struct OwnSlot {
+    /// Without its annex.
+    pub slot: Slot<'static>,
+    pub row: &'static Row,
 }
 
 /// The references in here point into the thread's state: see rule 2.
@@ -86,16 +150,19 @@ pub(super) struct HandleCache {
     pub series: Table<EntryRef, { capacity(4096) }>,
     /// Names this thread in this process; 0 in a child until the thread has noticed the fork.
     pub token: Cell<u64>,
-    /// By segment.
-    pub slots: Table<(Slot<'static>, &'static Row), { capacity(8) }>,
+    /// By segment, with the switch for waits.
+    pub slots: Table<(OwnSlot, &'static Word), { capacity(8) }>,
     /// By the handle of a kind.
     pub kinds: Table<&'static RefCell<KindCache>, { capacity(1024) }>,
+    /// Likewise, for the kinds that are switched off.
+    pub off: Table<OffWatch<'static>, { capacity(1024) }>,
 }
 
 impl HandleCache {
     pub fn clear(&self) {
         self.slots.clear();
         self.kinds.clear();
+        self.off.clear();
         self.series.clear();
     }
 }
@@ -110,6 +177,8 @@ static EMPTY: Empty = Empty(MaybeUninit::zeroed());
 
 thread_local! {
     static CURRENT: Cell<*const HandleCache> = const { Cell::new(EMPTY.0.as_ptr()) };
+    /// The segment of the task that has this thread. The line of the thread's slot there is aside.
+    static LENT_IN: Cell<Option<HandleId>> = const { Cell::new(None) };
 }
 
 /// Lets `look` at this thread's table. It may change it only after a hit, which `EMPTY` never gives.
@@ -118,6 +187,20 @@ pub(super) fn with<T>(look: impl FnOnce(&HandleCache) -> T) -> T {
     // SAFETY: the pointer is to `EMPTY`, or to this thread's `OwnedCache`, which resets it before
     // it goes. All zeros is a valid `HandleCache`.
     look(unsafe { &*CURRENT.get() })
+}
+
+/// Says in which segment a task has this thread, so that calls for its slot there leave the hot path.
+#[inline]
+pub(super) fn lend_in(segment: Option<HandleId>) {
+    let before = LENT_IN.replace(segment);
+    with(|cache| {
+        before.inspect(|&key| cache.slots.put_aside(key, false));
+        segment.inspect(|&key| cache.slots.put_aside(key, true));
+    });
+}
+
+pub(super) fn is_lent_in(segment: HandleId) -> bool {
+    LENT_IN.get() == Some(segment)
 }
 
 /// The calling thread's table.

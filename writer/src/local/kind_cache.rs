@@ -74,6 +74,8 @@ pub(super) struct KindCache {
     role: NameId,
     held: HashMap<usize, Held>,
     overflow: Option<EntryRef>,
+    /// Whether the kind was switched off when all of those were found.
+    pub is_off: bool,
     key: Key,
     shape: Shape,
     definition: Arc<Definition>,
@@ -89,6 +91,7 @@ impl KindCache {
             role: if definition.role_label { role } else { 0 },
             held: HashMap::new(),
             overflow: None,
+            is_off: false,
             key: Key::default(),
             shape: Shape::of(&definition.fields),
             definition: Arc::clone(definition),
@@ -180,11 +183,17 @@ impl KindCache {
             let Some(entry) = self.hold(writer, cells, series)? else {
                 return Ok(Found::KindRemoved);
             };
-            let watch = match self.registration.refresh(writer, entry, series)? {
-                Standing::Current(watch) => watch,
+            let (watch, is_off) = match self.registration.refresh(writer, entry, series)? {
+                Standing::Current(watch) => (watch, false),
+                Standing::Off(watch) => (watch, true),
                 Standing::SeriesRemoved => continue,
                 Standing::KindRemoved => return Ok(Found::KindRemoved),
             };
+            // The old watches would be current again after the next switch.
+            if std::mem::replace(&mut self.is_off, is_off) != is_off {
+                self.known.clear();
+                self.overflow = None;
+            }
             let gauges = self.held.get(&series.id()).and_then(|held| held.gauges.as_deref());
             // SAFETY: rule 4.
             let gauges = gauges.map(|gauges| unsafe { &*std::ptr::from_ref(gauges) });

@@ -17,7 +17,7 @@
 //!    hidden methods of `Kind` are not for anybody else to implement.
 //! 3. **A guard** uses its reference only while the handle cache has the token that it had when the guard
 //!    was made. That fails in a child, and once the thread is ending. Otherwise the thread keeps its
-//!    state while any `ThreadSlot` counts as a holder of the row, or the slot shows any wait.
+//!    state while the row has any `Holder`, or the slot shows any wait.
 //! 4. **A series' gauges** are freed only with their cache, or once the series has been removed. From then
 //!    on no watch on that series is current, so no reference to them is followed.
 //! 5. **A child never drops or locks** what its parent's threads held, since they may have been in the
@@ -26,10 +26,15 @@
 
 pub mod attachment;
 pub mod binding;
+pub mod current;
 pub mod handle_cache;
 mod kind_cache;
+pub mod late;
 pub mod opened;
-pub mod slots;
+pub mod owner;
+pub mod probes;
+pub mod task_slot;
 mod thread;
 pub mod thread_ref;
+pub mod thread_slot;
 mod thread_state;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU16, AtomicU64};
 use std::{fmt, io};
 
 use shmstat_layout::memory::shortage::Shortage;
+use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::sys::{self, SegmentFile};
 
 use crate::error::Error;
@@ -46,6 +47,11 @@ impl Opened {
     #[cold]
     pub fn count(&self, shortage: Shortage) {
         shortage.count(self.file.writable_header());
+    }
+
+    #[inline]
+    pub fn is_off(&self, switch: Switch) -> bool {
+        switch.is_off(self.file.header())
     }
 
     /// For set-up: runs `work` with the calling thread's state, and attaches first if need be.

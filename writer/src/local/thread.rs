@@ -32,7 +32,7 @@ impl OwnedState {
     fn take(attach: Attach) -> io::Result<Self> {
         let attachment = attach()?;
         let mut state = lock(&attachment.parked).pop().unwrap_or_default();
-        state.take_over(attachment.role.load(Relaxed));
+        state.take_over(attachment.role.load(Relaxed), &attachment.annexes);
         Ok(Self { state, attachment })
     }
 
@@ -48,11 +48,13 @@ impl OwnedState {
 impl Drop for OwnedState {
     fn drop(&mut self) {
         self.state.row.iter().for_each(|row| row.slot.park());
+        let (writer, annexes) = (self.attachment.writer(), &self.attachment.annexes);
+        self.state.spare.take().into_iter().for_each(|spare| spare.leave(writer, annexes));
         let mut parked = lock(&self.attachment.parked);
         let home = self.attachment.home.get().and_then(|&(_, index)| index);
         // Only the last thread to end keeps its slot, which the next one to start takes.
         if let Some(earlier) = parked.last_mut() {
-            earlier.give_up_slot(self.attachment.writer(), home);
+            earlier.give_up_slot(writer, annexes, home);
         }
         parked.push(mem::take(&mut self.state));
     }
@@ -129,6 +131,16 @@ pub(super) fn with<T>(
             Ok(work(parked.borrow(None)))
         })
     })
+}
+
+/// Runs `work` with the calling thread's state in `attachment`, if it has one there.
+#[inline]
+pub(super) fn if_in(attachment: &Arc<Attachment>, work: impl FnOnce(&mut ThreadState)) {
+    let _ = THREAD.try_with(|thread| {
+        let mut thread = thread.try_borrow_mut().ok()?;
+        let is_ours = |owned: &&mut OwnedState| Arc::ptr_eq(&owned.attachment, attachment);
+        thread.states.iter_mut().find(is_ours).map(|owned| work(&mut owned.state))
+    });
 }
 
 pub(super) fn release_closed() {

@@ -7,19 +7,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use shmstat_layout::memory::access::{Effort, Resigned, Writer};
 use shmstat_layout::memory::identity::Sign;
 use shmstat_layout::memory::shortage::Shortage;
+use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::ops::registration::{RegisterError, Registration};
 use shmstat_layout::reclaim::fold;
 use shmstat_layout::sets::names::NameId;
+use shmstat_layout::state::annex::Annex;
 use shmstat_layout::state::slot::{Home, Slot, Tenant};
 use shmstat_layout::state::{roster, slot_table, upgrade};
-use shmstat_layout::sys;
+use shmstat_layout::sys::{self, lock};
 use shmstat_reader::Definition;
 
 use crate::local::attachment::Attachment;
-use crate::local::handle_cache::HandleCache;
+use crate::local::handle_cache::{self, HandleCache, OwnSlot};
 use crate::local::kind_cache::KindCache;
-use crate::local::thread_state::{Pause, Row, ThreadState, tenant};
+use crate::local::thread_state::{Pause, Row, Tenancy, ThreadState, tenant};
 
 /// One attach in this many folds. The dead count where they lie, so a batch loses nothing, and the
 /// others fork and exit faster.
@@ -51,6 +53,11 @@ impl ThreadRef<'_> {
         self.attachment.writer()
     }
 
+    pub(super) fn lasting_attachment(&self) -> &'static Attachment {
+        // SAFETY: rule 1.
+        unsafe { lasting::<Attachment>(self.attachment) }
+    }
+
     /// Runs something that may need room, and counts the shortage if it finds none.
     pub fn with_room<T>(&mut self, work: impl FnOnce(Writer) -> Result<T>) -> Result<T> {
         self.claim(work)
@@ -61,8 +68,7 @@ impl ThreadRef<'_> {
         &mut self,
         work: impl FnOnce(Writer<'static>) -> Result<T>,
     ) -> Result<T> {
-        // SAFETY: rule 1.
-        let writer = unsafe { lasting::<Attachment>(self.attachment) }.writer();
+        let writer = self.lasting_attachment().writer();
         let start = sys::monotonic_clock();
         let [slots, headroom, memory] = self.state.pauses.each_mut().map(|pause| {
             pause.take_if(|pause| start >= pause.until || writer.room() != pause.room);
@@ -85,9 +91,30 @@ impl ThreadRef<'_> {
         result
     }
 
-    pub(super) fn claim_slot(&mut self, tenant: Tenant) -> Result<(usize, Slot<'static>)> {
+    fn claim_slot(&mut self, tenant: Tenant) -> Result<Tenancy> {
         let identity = self.attachment.presence.identity();
-        self.claim(|writer| slot_table::claim(writer, identity, tenant))
+        self.claim(|writer| slot_table::claim(writer, identity, tenant)).map(Tenancy::new)
+    }
+
+    /// A slot for a task that begins `now`: this thread's spare, or else a free one.
+    #[inline]
+    pub(super) fn claim_task_slot(&mut self, now: u64) -> Result<Tenancy> {
+        let role = self.attachment.role.load(Relaxed);
+        let tenant = Tenant { thread_id: 0, taken_at: now, role };
+        let Some(spare) = self.state.spare.take() else {
+            // A process keeps its home to the end, so that is never a task's slot.
+            self.require_home()?;
+            return self.claim_slot(tenant);
+        };
+        let presence = &self.attachment.presence;
+        spare.slot.begin_tenure(presence.id(), presence.identity(), tenant);
+        Ok(spare)
+    }
+
+    /// An annex that no slot has.
+    pub(super) fn claim_annex(&mut self) -> Result<Annex<'static>> {
+        let unused = lock(&self.attachment.annexes).pop();
+        unused.map_or_else(|| self.claim(Annex::claim), Ok)
     }
 
     /// The thread's slot, claimed if need be, and put in its handle cache.
@@ -97,15 +124,14 @@ impl ThreadRef<'_> {
         }
         let row = match self.state.row.take() {
             Some(row) => row,
-            None => {
-                let (index, slot) = self.claim_slot(tenant(self.state.role))?;
-                Box::new(Row::new(index, slot))
-            }
+            None => Box::new(Row::new(self.claim_slot(tenant(self.state.role))?)),
         };
         // SAFETY: rules 2 and 3.
         let row = unsafe { lasting::<Row>(self.state.row.insert(row)) };
         self.move_in(row.slot.home(), Some(row.index))?;
-        self.cache.inspect(|cache| cache.slots.set(self.attachment.key, (row.slot, row)));
+        let key = self.attachment.key.aside(handle_cache::is_lent_in(self.attachment.key));
+        let switch = Switch::Waits.word(self.lasting_attachment().file().writable_header());
+        self.cache.inspect(|cache| cache.slots.set(key, (OwnSlot { slot: row.slot, row }, switch)));
         Ok(row.slot)
     }
 

@@ -2,20 +2,27 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use shmstat_layout::memory::access::Writer;
 use shmstat_layout::sets::names::NameId;
+use shmstat_layout::state::annex::Annex;
 use shmstat_layout::state::slot::{Slot, Tenant};
 use shmstat_layout::state::slot_table;
-use shmstat_layout::sys;
+use shmstat_layout::sys::{self, lock};
 
 use crate::local::kind_cache::KindCache;
 use crate::values::open_guards::OpenGuards;
+
+/// The annexes of a process that no slot has.
+pub(super) type Annexes = Mutex<Vec<Annex<'static>>>;
 
 /// Its boxes stay where they are, since the thread's handle cache points at them.
 #[derive(Default)]
 pub(super) struct ThreadState {
     pub row: Option<Box<Row>>,
+    /// The slot of the last task that ended here, kept for the next. It shows nobody meanwhile.
+    pub spare: Option<Tenancy>,
     pub role: NameId,
     #[expect(clippy::vec_box)]
     pub kinds: HashMap<String, Vec<Box<RefCell<KindCache>>>>,
@@ -25,12 +32,20 @@ pub(super) struct ThreadState {
     pub pauses: [Option<Pause>; 3],
 }
 
+/// A slot that this process has claimed, and what is open on it.
+pub(super) struct Tenancy {
+    pub index: usize,
+    pub slot: Slot<'static>,
+    pub guards: OpenGuards,
+}
+
 /// A thread's slot.
 pub(super) struct Row {
     pub index: usize,
+    /// Without its annex.
     pub slot: Slot<'static>,
-    pub guards: RefCell<OpenGuards>,
-    /// How many [`ThreadSlot`](super::slots::ThreadSlot)s point here.
+    pub tenancy: RefCell<Tenancy>,
+    /// How many guards point here, waits aside.
     pub holders: Cell<usize>,
 }
 
@@ -40,27 +55,53 @@ pub(super) struct Pause {
     pub room: u64,
 }
 
+impl Tenancy {
+    pub fn new((index, slot): (usize, Slot<'static>)) -> Self {
+        Self { index, slot, guards: OpenGuards::default() }
+    }
+
+    /// Readies it for another tenant.
+    #[inline]
+    pub fn vacate(&mut self, annexes: &Annexes) {
+        self.guards.clear();
+        if let Some(annex) = self.slot.unlink_annex() {
+            lock(annexes).push(annex);
+        }
+    }
+
+    pub fn leave(mut self, writer: Writer, annexes: &Annexes) {
+        self.vacate(annexes);
+        slot_table::leave(writer, self.index, self.slot);
+    }
+}
+
 impl Row {
-    pub fn new(index: usize, slot: Slot<'static>) -> Self {
-        Self { index, slot, guards: RefCell::default(), holders: Cell::new(0) }
+    pub fn new(tenancy: Tenancy) -> Self {
+        Self {
+            index: tenancy.index,
+            slot: tenancy.slot,
+            tenancy: tenancy.into(),
+            holders: Cell::new(0),
+        }
     }
 }
 
 impl ThreadState {
     /// Frees the slot of a thread that has ended, unless it is the process's `home`. The entries stay,
     /// since they hold the process's counts, and the next thread carries on in them.
-    pub fn give_up_slot(&mut self, writer: Writer, home: Option<usize>) {
+    pub fn give_up_slot(&mut self, writer: Writer, annexes: &Annexes, home: Option<usize>) {
         if let Some(row) = self.row.take_if(|row| Some(row.index) != home) {
-            slot_table::leave(writer, row.index, row.slot);
+            row.tenancy.into_inner().leave(writer, annexes);
         }
     }
 
     /// Makes the state of a thread that has ended, or a new one, the calling thread's.
-    pub fn take_over(&mut self, role: NameId) {
+    pub fn take_over(&mut self, role: NameId, annexes: &Annexes) {
         self.set_role(role);
         if let Some(row) = &mut self.row {
+            row.tenancy.get_mut().vacate(annexes);
             row.slot.unpark(tenant(role));
-            **row = Row::new(row.index, row.slot);
+            row.holders.set(0);
         }
     }
 

@@ -66,7 +66,7 @@ impl Segment {
 #[must_use]
 pub struct SegmentOptions {
     max_size: u64,
-    slots: u32,
+    slots: Option<u32>,
     activity_bytes: u32,
     mode: u32,
     owner: Option<u32>,
@@ -79,7 +79,7 @@ impl Default for SegmentOptions {
     fn default() -> Self {
         Self {
             max_size: 1 << 30,
-            slots: 1024,
+            slots: None,
             activity_bytes: 1024,
             mode: 0o600,
             owner: None,
@@ -98,9 +98,10 @@ impl SegmentOptions {
         Self { max_size: bytes, ..self }
     }
 
-    /// How many threads and tasks can have a slot at once: 1,024 by default, up to 65,536.
+    /// How many threads and tasks can have a slot at once, up to 65,536. The default is 16,384, and
+    /// fewer if the size limit is below 64 MiB: one for each 4 KiB, and at least 1,024.
     pub fn slots(self, slots: u32) -> Self {
-        Self { slots, ..self }
+        Self { slots: Some(slots), ..self }
     }
 
     /// How many bytes of an activity's text are kept: 1,024 by default, up to 16,384.
@@ -227,7 +228,8 @@ impl SegmentOptions {
                 format!("it must be from {least} to {most}, not {value}"),
             )),
         };
-        within("slots", self.slots.into(), 1, MAX_SLOTS.into())?;
+        let slots = self.slots.unwrap_or((self.max_size >> 12).clamp(1024, 16_384) as u32);
+        within("slots", slots.into(), 1, MAX_SLOTS.into())?;
         within("activity_bytes", self.activity_bytes.into(), 0, MAX_ACTIVITY_BYTES.into())?;
         if self.mode > 0o777 || self.mode & 0o600 != 0o600 {
             return Err(Error::invalid(
@@ -236,7 +238,7 @@ impl SegmentOptions {
             ));
         }
         let geometry =
-            |size| Geometry::new(id, sys::wall_clock(), size, self.slots, self.activity_bytes);
+            |size| Geometry::new(id, sys::wall_clock(), size, slots, self.activity_bytes);
         let least =
             (1 << 20..).step_by(1 << 16).find(|&size| geometry(size).max_chunks() >= LEAST_CHUNKS);
         within("max_size", self.max_size, least.unwrap_or(MAX_SIZE), MAX_SIZE)?;

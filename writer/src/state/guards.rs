@@ -1,13 +1,17 @@
 //! Activities, jobs and attributes, on a thread's slot or a task's.
 
 use std::fmt;
+use std::sync::Arc;
 
 use shmstat_layout::memory::shortage::Shortage;
-use shmstat_layout::state::slot::Progress;
+use shmstat_layout::memory::switch::Switch;
+use shmstat_layout::state::progress::Progress;
 use shmstat_layout::sys;
 
 use crate::local::opened::Opened;
-use crate::local::slots::{Owner, TaskWaitGuard, ThreadSlot, WaitGuard};
+use crate::local::owner::{Access, Owner};
+use crate::local::task_slot::TaskWaitGuard;
+use crate::local::thread_slot::{ThreadSlot, WaitGuard};
 use crate::values::open_guards::GuardId;
 
 /// An activity in progress. When it is dropped, the slot shows the activity that it interrupted, or
@@ -20,9 +24,13 @@ pub struct ActivityGuard<O: Owner = ThreadSlot> {
 
 impl<O: Owner> ActivityGuard<O> {
     #[inline]
-    pub(crate) fn begin(owner: O, text: &str) -> Self {
-        // First, since reading the clock waits for every instruction before it.
-        let since = sys::monotonic_clock();
+    pub(crate) fn begin(owner: O, opened: &Opened, text: &str) -> Self {
+        // The clock first, since reading it waits for every instruction before it.
+        let (text, since) = match opened.is_off(Switch::Activities) {
+            false => (text, sys::monotonic_clock()),
+            // The slot still shows that there is work.
+            true => ("", sys::coarse_clock()),
+        };
         Self { id: owner.with_slot(|slot, guards| guards.begin_activity(slot, text, since)), owner }
     }
 }
@@ -34,16 +42,18 @@ impl<O: Owner> Drop for ActivityGuard<O> {
     }
 }
 
-/// A long job in progress. Readers see its name, phase, done and total change together.
+/// A long job in progress. Readers see its name, phase and numbers change together.
 #[must_use = "the job ends when this is dropped"]
 pub struct ProgressGuard<O: Owner = ThreadSlot> {
     owner: O,
     id: Option<GuardId>,
+    opened: Arc<Opened>,
 }
 
 impl<O: Owner> ProgressGuard<O> {
-    pub(crate) fn begin(owner: O, name: &str, total: u64) -> Self {
-        Self { id: owner.with_slot(|slot, guards| guards.begin_job(slot, name, total)), owner }
+    pub(crate) fn begin(owner: O, opened: &Arc<Opened>, name: &str, total: u64) -> Self {
+        let id = owner.with_slot(|slot, guards| guards.begin_job(slot, name, total));
+        Self { id, owner, opened: Arc::clone(opened) }
     }
 
     fn change(&self, change: impl FnOnce(&mut Progress)) {
@@ -69,6 +79,23 @@ impl<O: Owner> ProgressGuard<O> {
             (job.done, job.total) = (done, total);
         });
     }
+
+    /// Sets further counters of the job, such as `bytes` and `skipped`, in one step. Those that are
+    /// not named keep their values. A job has up to eight, and keeps 24 bytes of each name.
+    pub fn set_counters(&self, counters: &[(&str, u64)]) {
+        let set = |mut access: Access| {
+            access.extend(&self.opened);
+            let (slot, guards) = access.parts();
+            let mut fits = slot.has_annex();
+            guards.change_job(slot, self.id?, |job| {
+                counters.iter().for_each(|&(name, value)| fits &= job.set_counter(name, value));
+            });
+            Some(fits)
+        };
+        if self.owner.access(set) == Some(Some(false)) {
+            self.opened.count(Shortage::SlotDetails);
+        }
+    }
 }
 
 impl<O: Owner> Drop for ProgressGuard<O> {
@@ -79,7 +106,9 @@ impl<O: Owner> Drop for ProgressGuard<O> {
 
 /// Sets or removes an attribute, and counts it if there is no room.
 pub(crate) fn set_attribute(owner: &impl Owner, opened: &Opened, name: &str, value: Option<&str>) {
-    if owner.with_slot(|slot, _| slot.set_attribute(name, value)) == Some(false) {
+    let set = |access: &mut Access| access.parts().0.set_attribute(name, value);
+    let set = |mut access: Access| set(&mut access) || access.extend(opened) && set(&mut access);
+    if owner.access(set) == Some(false) {
         opened.count(Shortage::SlotDetails);
     }
 }

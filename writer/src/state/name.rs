@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
 use shmstat_layout::model::fault::Fault;
-use shmstat_layout::sets::names::{self, MAX_NAME_BYTES, NameId, Sort, TOOL_ROLE};
+use shmstat_layout::sets::names::{self, MAX_HELP_BYTES, MAX_NAME_BYTES, NameId, Sort, TOOL_ROLE};
 
 use crate::error::Error;
 use crate::local::handle_cache::HandleId;
@@ -17,7 +17,8 @@ use crate::local::thread_ref::ThreadRef;
 pub(crate) struct Name {
     id: AtomicU16,
     pub key: HandleId,
-    text: Arc<str>,
+    pub text: Arc<str>,
+    help: Option<Arc<str>>,
     sort: Sort,
     pub opened: Arc<Opened>,
 }
@@ -30,6 +31,16 @@ impl Name {
     }
 
     pub fn new(opened: &Arc<Opened>, what: &str, text: &str, sort: Sort) -> Result<Self, Error> {
+        Self::with_help(opened, what, text, sort, "")
+    }
+
+    pub fn with_help(
+        opened: &Arc<Opened>,
+        what: &str,
+        text: &str,
+        sort: Sort,
+        help: &str,
+    ) -> Result<Self, Error> {
         if text.is_empty() || text.len() > MAX_NAME_BYTES {
             return Err(Error::invalid(
                 format!("{what} {text:?}"),
@@ -40,6 +51,8 @@ impl Name {
             id: AtomicU16::new(0),
             key: opened.key,
             text: text.into(),
+            help: (!help.is_empty())
+                .then(|| help[..help.floor_char_boundary(MAX_HELP_BYTES)].into()),
             sort,
             opened: Arc::clone(opened),
         };
@@ -52,13 +65,23 @@ impl Name {
     }
 
     fn intern(&self, mut thread: ThreadRef) -> Result<NameId, Fault> {
-        let interned = thread.with_room(|writer| names::intern(writer, &self.text, self.sort));
-        interned.inspect(|&id| self.id.store(id, Relaxed))
+        let id = thread.with_room(|writer| names::intern(writer, &self.text, self.sort))?;
+        self.id.store(id, Relaxed);
+        if let Some(help) = &self.help {
+            // With no room for its help, a wait does without.
+            let _ = thread.with_room(|writer| names::describe(writer, &self.text, help));
+        }
+        Ok(id)
     }
 
     #[cold]
     fn intern_late(&self) -> Option<NameId> {
         self.opened.try_with_thread(|thread| self.intern(thread))?.ok()
+    }
+
+    /// 0 until the segment has had room for it.
+    pub fn known_id(&self) -> NameId {
+        self.id.load(Relaxed)
     }
 
     #[inline(always)]
@@ -76,6 +99,7 @@ impl Clone for Name {
             id: self.id.load(Relaxed).into(),
             key: self.key,
             text: Arc::clone(&self.text),
+            help: self.help.clone(),
             sort: self.sort,
             opened: Arc::clone(&self.opened),
         }

@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use shmstat_layout::sets::names::NameId;
-use shmstat_layout::state::slot::Slot;
+use shmstat_layout::state::polling::Phase;
 use shmstat_layout::sys;
 
 use crate::error::Error;
-use crate::local::slots::{OwnedSlot, Owner, TaskWaitGuard};
+use crate::local::current;
+use crate::local::owner::{Access, Owner};
+use crate::local::task_slot::{OwnedSlot, TaskWaitGuard};
+use crate::local::thread_slot::Loan;
 use crate::segment::handle::Segment;
 use crate::state::guards::{self, ActivityGuard, ProgressGuard};
 use crate::state::name::Name;
-use crate::state::thread::{State, WaitEvent};
-use crate::values::open_guards::OpenGuards;
+use crate::state::thread::State;
+use crate::state::wait::WaitEvent;
 
 /// A row of its own for a connection or an async task. It and its guards are `Send`, so they can be
 /// held across `.await`. Counts need none: they go to whichever thread records them.
+///
+/// Give it to a future with [`in_slot`](crate::FutureExt::in_slot), and all that runs inside that finds it.
 ///
 /// The slot is freed when the last clone and the last guard are dropped. If none was free, or in a
 /// forked child, every call does nothing. Calls take a mutex that only this slot's users share.
@@ -30,22 +34,49 @@ use crate::values::open_guards::OpenGuards;
 /// }
 /// ```
 #[derive(Clone)]
-pub struct TaskSlot(Arc<OwnedSlot>);
+pub struct TaskSlot(pub(crate) Arc<OwnedSlot>);
 
 impl Segment {
     /// Claims a slot for a connection or task, with the process's role.
     pub fn task_slot(&self) -> TaskSlot {
-        TaskSlot(Arc::new(OwnedSlot::claim(&self.0)))
+        TaskSlot(Arc::new(OwnedSlot::claim(&self.0, sys::monotonic_clock())))
     }
 }
 
 impl Owner for TaskSlot {
-    fn with_slot<T>(&self, work: impl FnOnce(&Slot, &mut OpenGuards) -> T) -> Option<T> {
-        self.0.with_slot(work)
+    #[inline]
+    fn access<T>(&self, work: impl FnOnce(Access) -> T) -> Option<T> {
+        self.0.access(work)
     }
 }
 
 impl TaskSlot {
+    /// The slot of the future or the [closure](Self::run) that the calling thread is in.
+    pub fn current() -> Option<Self> {
+        current::get().map(Self)
+    }
+
+    /// Runs `work` in this slot, as [`in_slot`](crate::FutureExt::in_slot) does for a future. That is for
+    /// the part of a task that is handed to another thread.
+    ///
+    /// ```
+    /// # let segment = shmstat::Segment::unnamed()?;
+    /// let slot = segment.task_slot();
+    /// std::thread::spawn(move || slot.run(|| drop(shmstat::waits::DISK_READ.enter())));
+    /// # Ok::<(), shmstat::Error>(())
+    /// ```
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Running<'a>(&'a OwnedSlot);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                self.0.shift(Some(Phase::Running), None);
+            }
+        }
+        self.0.shift(None, Some(Phase::Running));
+        let _running = (Loan::to(&self.0), Running(&self.0));
+        work()
+    }
+
     /// Sets this slot's role.
     pub fn set_role(&self, role: &str) -> Result<(), Error> {
         let role = Name::of_role(&self.0.opened, role)?;
@@ -55,24 +86,25 @@ impl TaskSlot {
 
     /// See [`State::set`]. A state of another segment does nothing.
     pub fn set_state(&self, state: &State) {
-        if let Some(id) = self.id_of(&state.name) {
+        if let Some(id) = (state.name.key == self.0.opened.key).then(|| state.name.id()).flatten() {
             self.with_slot(|slot, _| slot.set_state(id, state.idle, sys::monotonic_clock));
         }
     }
 
     /// See [`Segment::activity`].
     pub fn activity(&self, text: &str) -> ActivityGuard<Self> {
-        ActivityGuard::begin(self.clone(), text)
+        ActivityGuard::begin(self.clone(), &self.0.opened, text)
     }
 
     /// See [`WaitEvent::enter`]. An event of another segment does nothing.
     pub fn wait(&self, event: &WaitEvent) -> TaskWaitGuard {
-        self.0.wait(self.id_of(&event.0))
+        let wanted = event.wanted().filter(|(opened, _)| opened.key == self.0.opened.key);
+        self.0.wait(wanted.map(|(_, id)| id), event)
     }
 
     /// See [`Segment::progress`].
     pub fn progress(&self, name: &str, total: u64) -> ProgressGuard<Self> {
-        ProgressGuard::begin(self.clone(), name, total)
+        ProgressGuard::begin(self.clone(), &self.0.opened, name, total)
     }
 
     /// See [`Segment::set_attribute`].
@@ -83,10 +115,6 @@ impl TaskSlot {
     /// See [`Segment::clear_attribute`].
     pub fn clear_attribute(&self, name: &str) {
         guards::set_attribute(self, &self.0.opened, name, None);
-    }
-
-    fn id_of(&self, name: &Name) -> Option<NameId> {
-        (name.key == self.0.opened.key).then(|| name.id())?
     }
 }
 

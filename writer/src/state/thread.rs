@@ -1,11 +1,11 @@
-//! What a thread says about itself: role, state, activity, waits, progress and attributes.
+//! What a thread says about itself: role, state, activity, progress and attributes.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use shmstat_layout::sets::names::Sort;
 
 use crate::error::Error;
-use crate::local::slots::{self, ThreadSlot, WaitGuard};
+use crate::local::thread_slot::{self, ThreadSlot};
 use crate::segment::handle::Segment;
 use crate::state::guards::{ActivityGuard, ProgressGuard, set_attribute};
 use crate::state::name::Name;
@@ -18,39 +18,18 @@ pub struct State {
 }
 
 impl State {
-    /// Puts the calling thread in this state. If it is in it already, its start stays.
+    /// Puts the calling thread, or the task that it is polling, in this state. If it is in it already, its start stays.
     #[inline]
     pub fn set(&self) {
         self.name
             .id()
-            .inspect(|&id| slots::set_state(self.name.key, &self.name.opened, id, self.idle));
+            .inspect(|&id| thread_slot::set_state(self.name.key, &self.name.opened, id, self.idle));
     }
 }
 
-/// Something that threads wait for, named `class:event`.
-///
-/// ```
-/// # let segment = shmstat::Segment::unnamed()?;
-/// let query = segment.wait_event("db:query")?;
-/// let _request = segment.activity("GET /cart");
-/// let waiting = query.enter();
-/// assert_eq!(segment.reader().snapshot()?.slots[0].waits, ["db:query"]);
-/// drop(waiting);
-/// # Ok::<(), shmstat::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct WaitEvent(pub(crate) Name);
-
-impl WaitEvent {
-    /// Shows the calling thread as waiting, until the guard is dropped. Waits nest, 12 deep.
-    /// This is a few plain stores, and reads no clock.
-    #[inline(always)]
-    pub fn enter(&self) -> WaitGuard {
-        WaitGuard::enter(self.0.key, &self.0.opened, self.0.id())
-    }
-}
-
-/// Current state. Each of these acts on the calling thread's slot, and does nothing if there is none to be had.
+/// Current state. Roles aside, each of these acts on the slot of the task that the calling thread is
+/// [polling](crate::FutureExt::in_slot), or else on the thread's own. If there is no slot to be had, it
+/// does nothing.
 impl Segment {
     /// Sets the role, such as `worker`, of the calling thread, of the threads and tasks that take a
     /// slot later, and of the children that this process forks later.
@@ -84,32 +63,22 @@ impl Segment {
         Ok(State { idle: true, ..self.state(name)? })
     }
 
-    /// Declares a wait event. Its name is `class:event`, such as `db:query`.
-    pub fn wait_event(&self, name: &str) -> Result<WaitEvent, Error> {
-        if name.split_once(':').is_none_or(|(class, event)| class.is_empty() || event.is_empty()) {
-            return Err(Error::invalid(
-                format!("wait event {name:?}"),
-                "name it class:event, as in \"db:query\"",
-            ));
-        }
-        Name::new(&self.0, "wait event", name, Sort::Wait).map(WaitEvent)
-    }
-
     /// Shows what the thread is doing, until the guard is dropped. Text that is longer than the
     /// segment keeps is cut on a character boundary. This reads the clock; it allocates only when
     /// activities nest.
     #[inline]
     pub fn activity(&self, text: &str) -> ActivityGuard {
-        ActivityGuard::begin(ThreadSlot::of(&self.0), text)
+        ActivityGuard::begin(ThreadSlot::of(&self.0), &self.0, text)
     }
 
     /// Shows a long job, of whose name 48 bytes are kept, until the guard is dropped. A `total` of
     /// 0 means unknown.
     pub fn progress(&self, name: &str, total: u64) -> ProgressGuard {
-        ProgressGuard::begin(ThreadSlot::of(&self.0), name, total)
+        ProgressGuard::begin(ThreadSlot::of(&self.0), &self.0, name, total)
     }
 
-    /// Sets an attribute, such as `client`. A slot has four, and keeps 24 bytes of a name and 96 of a value.
+    /// Sets an attribute, such as `client`. A slot has sixteen, and keeps 24 bytes of a name and 96 of
+    /// a value.
     pub fn set_attribute(&self, name: &str, value: &str) {
         set_attribute(&ThreadSlot::of(&self.0), &self.0, name, Some(value));
     }

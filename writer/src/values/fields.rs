@@ -49,6 +49,10 @@ pub trait Collector: Default + Sealed {
     const IS_HISTOGRAM: bool = false;
 
     fn describe(name: &str, bounds: &[f64], combine: Combine) -> Field;
+    #[inline(always)]
+    fn changes_gauge(&self) -> bool {
+        false
+    }
     /// Works out the new words, and does all that could fail.
     fn prepare(&mut self, preparation: &mut Preparation, position: Position);
     /// Changes one copy.
@@ -260,6 +264,11 @@ impl<T: Scalar> Collector for Gauge<T> {
 
     fn describe(name: &str, _: &[f64], combine: Combine) -> Field {
         Field::new(name, FieldType::Gauge { combine, outlives: false }, T::NUMBER)
+    }
+
+    #[inline(always)]
+    fn changes_gauge(&self) -> bool {
+        self.change.is_some()
     }
 
     #[inline(always)]

@@ -1,9 +1,11 @@
-//! The activities and jobs that are open on one slot.
+//! The activities, jobs and futures that are open on one slot.
 //!
 //! The slot shows the newest of each that is still open. So guards may end in any order: the end of
 //! the one on show brings back the one before it, and the end of any other changes nothing.
 
-use shmstat_layout::state::slot::{Activity, Progress, Slot};
+use shmstat_layout::state::polling::{Phase, Polling};
+use shmstat_layout::state::progress::Progress;
+use shmstat_layout::state::slot::{Activity, Slot};
 use shmstat_layout::sys;
 
 /// Guards that are forgotten never end, so past this many the oldest is taken to have been.
@@ -15,12 +17,37 @@ pub struct OpenGuards {
     activities: Vec<(u64, Option<Box<Activity>>)>,
     jobs: Vec<(u64, Progress)>,
     last_id: u64,
+    /// How many futures are in each phase, by its code. Two threads' changes may arrive out of order.
+    futures: [i32; 4],
+    shown: Option<Phase>,
 }
 
 /// Tells a slot's guards apart.
 pub(crate) type GuardId = u64;
 
 impl OpenGuards {
+    /// Forgets everything, and keeps the memory.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.activities.clear();
+        self.jobs.clear();
+        (self.futures, self.shown) = Default::default();
+    }
+
+    /// Moves one future to another phase. The slot shows the most telling phase that any is in.
+    #[inline]
+    pub(crate) fn shift(&mut self, slot: &Slot, from: Option<Phase>, to: Option<Phase>) {
+        for (phase, change) in [(from, -1), (to, 1)] {
+            let count = &mut self.futures[Phase::code(phase) as usize];
+            *count = count.wrapping_add(change);
+        }
+        let phase = Phase::ALL.into_iter().find(|&phase| self.futures[phase as usize] > 0);
+        if std::mem::replace(&mut self.shown, phase) != phase {
+            let begun = |phase| Polling::task(phase, sys::coarse_clock());
+            slot.set_polling(phase.map_or_else(Polling::default, begun));
+        }
+    }
+
     #[inline]
     pub(crate) fn begin_activity(&mut self, slot: &Slot, text: &str, since: u64) -> GuardId {
         if let Some((_, covered @ None)) = self.activities.last_mut() {

@@ -1,0 +1,98 @@
+//! The process's default segment, to which statics record.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use once_cell::race::OnceBox;
+use shmstat_layout::sys;
+
+use crate::error::Error;
+use crate::local::late::Unbound;
+use crate::segment::handle::Segment;
+
+const VARIABLE: &str = "SHMSTAT_SEGMENT";
+
+const UNKNOWN: u8 = 0;
+const ABSENT: u8 = 1;
+const PRESENT: u8 = 2;
+
+static DEFAULT: OnceBox<Segment> = OnceBox::new();
+/// Whether there is one, in a single load. It is unknown until the variable has been read.
+static STANDING: AtomicU8 = AtomicU8::new(UNKNOWN);
+
+thread_local! {
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Setting up allocates, and an allocator may record to a static.
+fn unless_nested<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let done = (!IS_BUSY.replace(true)).then(work)?;
+    IS_BUSY.set(false);
+    Some(done)
+}
+
+/// The default segment, for libraries that are handed none.
+impl Segment {
+    /// Makes this the default segment of this process, and of the children that it forks later. Handles
+    /// and wait events that are declared as statics record to it from now on.
+    ///
+    /// Without this call, the default is the segment that the variable `SHMSTAT_SEGMENT` names. It is
+    /// opened, or created with the default options, when it is first needed.
+    ///
+    /// It fails if another segment is the default already, since that never changes.
+    pub fn set_default(&self) -> Result<(), Error> {
+        let default = DEFAULT.get_or_init(|| Box::new(self.clone()));
+        STANDING.store(PRESENT, Relaxed);
+        if default.0.key == self.0.key {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            format!("default segment {:?}", self.0.file.name()),
+            format!("{:?} is the default already; name one, here or in {VARIABLE}", default.0),
+        ))
+    }
+
+    /// The default segment, if there is one.
+    #[inline]
+    pub fn get_default() -> Option<&'static Self> {
+        if STANDING.load(Relaxed) == UNKNOWN {
+            unless_nested(read_variable);
+        }
+        DEFAULT.get()
+    }
+}
+
+#[cold]
+fn read_variable() {
+    if let Some(name) = std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
+        match Segment::open_or_create(name) {
+            // Another thread may have named one meanwhile.
+            Ok(segment) => drop(segment.set_default()),
+            Err(error) => sys::warn(format_args!("{VARIABLE} is ignored: {error}")),
+        }
+    }
+    let _ = STANDING.compare_exchange(UNKNOWN, ABSENT, Relaxed, Relaxed);
+}
+
+/// Whether there is known to be no default segment.
+#[inline(always)]
+pub(crate) fn is_absent() -> bool {
+    STANDING.load(Relaxed) == ABSENT
+}
+
+/// Declares a static in the default segment. Its caller cannot be told of a refusal, so stderr is.
+pub(crate) fn bind<T>(declare: impl FnOnce(&Segment) -> Result<T, Error>) -> Result<T, Unbound> {
+    let segment = Segment::get_default().ok_or(Unbound::NoSegment)?;
+    match unless_nested(|| declare(segment)) {
+        Some(Ok(bound)) => Ok(bound),
+        None | Some(Err(Error::Attach { .. } | Error::Busy { .. })) => {
+            Err(Unbound::Failed(Arc::clone(&segment.0)))
+        }
+        Some(Err(error)) => {
+            unless_nested(|| sys::warn(format_args!("{error}")));
+            Err(Unbound::Refused(Arc::clone(&segment.0)))
+        }
+    }
+}
