@@ -14,6 +14,7 @@ mod select;
 mod source;
 mod stop;
 mod table;
+mod tasks;
 mod text;
 mod top;
 mod units;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use shmstat_layout::model::vocabulary::{CPU_CLASS, class_of};
 use shmstat_layout::state::polling::Phase;
 
 #[cfg(feature = "files")]
@@ -210,6 +211,13 @@ impl SlotSnapshot {
     /// The activity, unless it has ended.
     pub fn current_activity(&self) -> Option<&ActivitySnapshot> {
         self.activity.as_ref().filter(|activity| !activity.ended)
+    }
+
+    /// Whether it is in a wait. A phase of work, such as `cpu:parse`, is none, and a task that has been
+    /// woken is past its wait.
+    pub fn is_waiting(&self) -> bool {
+        self.waits.last().is_some_and(|wait| class_of(wait) != CPU_CLASS)
+            && self.task.is_none_or(|task| task.phase != TaskPhase::Woken)
     }
 
     /// Whether the owner has no work: its state says so or, lacking a state, it has no activity,

@@ -48,8 +48,8 @@
 // | `local` | What a process and its threads hold, across `fork`; all `unsafe` |
 // | `segment` | Opening, creating and administering |
 // | `counts` | Kinds and their handles |
-// | `state` | Roles, states, activities, waits and progress |
-// | `features` | Checkpoints, the sampler, and the recorder for `metrics` |
+// | `state` | Roles, states, activities, waits, progress and futures |
+// | `features` | Checkpoints, the sampler, and what joins `metrics`, tower and `tracing` |
 
 mod counts;
 mod error;
@@ -66,8 +66,12 @@ pub use error::Error;
 pub use features::checkpoint::Checkpoints;
 #[cfg(any(feature = "metrics-0-24", feature = "metrics-0-25"))]
 pub use features::facade::recorder::MetricsRecorder;
+#[cfg(feature = "tower")]
+pub use features::http::{HttpBody, HttpFuture, HttpLayer, HttpService};
 #[cfg(feature = "sampling")]
 pub use features::sampling::{AlwaysOnOptions, AlwaysOnSampler};
+#[cfg(feature = "tracing")]
+pub use features::spans::SpanLayer;
 pub use local::task_slot::TaskWaitGuard;
 pub use local::thread_slot::{ThreadSlot, WaitGuard};
 pub use segment::admin::Selection;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use serde_json::{Value as Json, json};
-use shmstat_reader::{BusySlot, Moment};
+use shmstat_reader::{BusySlot, Moment, ProfileRow, TaskPhase};
 
 use super::profile::filter::Filter;
 use crate::source;
@@ -95,8 +95,11 @@ fn nearest(mut moments: Vec<Moment>, time: SystemTime) -> Moment {
     moment
 }
 
-fn wait(slot: &BusySlot) -> &str {
-    slot.waits.last().map_or("running", String::as_str)
+/// As a profile names it.
+fn wait(slot: &BusySlot) -> String {
+    let mut row = ProfileRow::default();
+    (row.waits, row.task) = (slot.waits.clone(), slot.task);
+    row.name().into()
 }
 
 fn write_moments(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {
@@ -105,7 +108,7 @@ fn write_moments(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {
     let mut table = Table::new(columns.chain([Column::left("WAITS").cut()]));
     let now = SystemTime::now();
     for Shown { moment, kept } in shown {
-        let mut counts = BTreeMap::<&str, usize>::new();
+        let mut counts = BTreeMap::<String, usize>::new();
         moment.slots.iter().for_each(|slot| *counts.entry(wait(slot)).or_default() += 1);
         let mut counts = Vec::from_iter(counts);
         counts.sort_by_key(|&(_, count)| Reverse(count));
@@ -132,6 +135,7 @@ fn write_slots(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {
         Column::left("ROLE"),
         Column::left("STATE"),
         Column::right("FOR"),
+        Column::left("TASK").optional(),
         Column::left("WAIT"),
         Column::left("ACTIVITY").cut(),
     ]);
@@ -146,6 +150,7 @@ fn write_slots(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {
                 slot.role.clone(),
                 slot.state.clone(),
                 slot.activity_age.map(units::duration).unwrap_or_default(),
+                slot.task.map_or("", TaskPhase::name).into(),
                 slot.waits.join(">"),
                 slot.activity.clone().unwrap_or_default() + cut,
             ]);
@@ -170,6 +175,7 @@ fn moment_json(Shown { moment, kept }: &Shown) -> Json {
             "attach_id": slot.attach_id,
             "role": slot.role,
             "state": Some(&slot.state).filter(|state| !state.is_empty()),
+            "task": slot.task.map(TaskPhase::name),
             "wait": slot.waits.last(),
             "waits": slot.waits,
             "activity": slot.activity,

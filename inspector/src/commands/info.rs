@@ -59,6 +59,10 @@ fn write_segment(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     row("Size", format!("{size} of {max_size}"));
     row("Slots", format!("{} of {}", segment.slots_used, segment.max_slots));
     row("Activity", format!("up to {} bytes", segment.activity_bytes));
+    let off = super::switch::summary(&segment.switched_off);
+    if !off.is_empty() {
+        row("Switched off", off);
+    }
     row("Processes", segment.processes.to_string());
     row("Exits", format!("{} orderly, {} unexplained", exits.orderly, exits.unexplained));
     let short = snapshot.shortages.iter().any(|(_, count)| count > 0);
@@ -111,7 +115,7 @@ fn meaning(shortage: &str) -> &'static str {
         "series" => "updates went to an overflow series; see shmstat limit",
         "labels" => "labels were too long or did not fit; updates went to an overflow series",
         "values" => "values were refused: NaN, out of range, or a negative increment",
-        "slot_details" => "a slot had no room for a wait or an attribute",
+        "slot_details" => "a slot had no room for a wait, an attribute or a counter of a job",
         _ => "",
     }
 }

@@ -10,7 +10,7 @@ mod info;
 mod limit;
 mod ls;
 mod metrics;
-mod profile;
+pub mod profile;
 pub mod ps;
 mod remove;
 mod reset;
@@ -20,7 +20,9 @@ mod sample;
 mod save;
 mod serve;
 pub mod stats;
+pub mod switch;
 mod top;
+mod waits;
 
 use std::io::Write;
 
@@ -38,12 +40,14 @@ pub enum Command {
     Profile(profile::Args),
     Sample(sample::Args),
     History(history::Args),
+    Waits(waits::Args),
     Check(check::Args),
     Save(save::Args),
     Restore(restore::Args),
     Reset(reset::Args),
     Remove(remove::Args),
     Limit(limit::Args),
+    Switch(switch::Args),
     Rm(rm::Args),
     /// Print a script that completes commands and options in your shell
     Completions {
@@ -66,12 +70,14 @@ impl Command {
             Self::Profile(args) => args.run(out),
             Self::Sample(args) => args.run(out),
             Self::History(args) => args.run(out),
+            Self::Waits(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),
             Self::Restore(args) => args.run(out),
             Self::Reset(args) => args.run(out),
             Self::Remove(args) => args.run(out),
             Self::Limit(args) => args.run(out),
+            Self::Switch(args) => args.run(out),
             Self::Rm(args) => args.run(out),
             Self::Completions { shell } => completions(shell, out),
         }

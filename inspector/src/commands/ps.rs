@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
-use shmstat_reader::{Departure, ProgressSnapshot, SlotSnapshot, Snapshot};
+use shmstat_reader::{Departure, ProgressSnapshot, SlotSnapshot, Snapshot, TaskPhase};
 
 use crate::table::{Column, Table};
-use crate::{json, source, units};
+use crate::tasks::{self, Threads};
+use crate::{json, source, text, units};
 
 /// Show what each process is doing
 #[derive(clap::Args)]
@@ -25,8 +26,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
         let snapshot = source::read(&self.source, &source::without_kinds())?;
-        let slots = snapshot.slots.iter();
-        let slots = slots.map(|slot| slot_json(&snapshot, slot));
+        let (slots, threads) = (snapshot.slots.iter(), Threads::of(&snapshot));
+        let slots = slots.map(|slot| {
+            let mut row = slot_json(&snapshot, slot);
+            row["polled_by"] = slot.task.and(threads.id(slot)).into();
+            row
+        });
+        let off = &snapshot.segment.switched_off;
+        if off.activities || off.waits {
+            text::warn(format_args!("switched off: {}", super::switch::summary(off)));
+        }
         let departures = snapshot.departures.iter();
         let departures = departures.map(|departure| departure_json(&snapshot, departure));
         Ok(match (self.exited, self.json) {
@@ -47,21 +56,21 @@ pub fn write_slots(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
         Column::right("UPTIME"),
         Column::left("STATE"),
         Column::right("FOR"),
+        Column::left("TASK").optional(),
         Column::left("WAIT"),
     ];
-    let mut table = attributes.table(first);
+    let (mut table, threads) = (attributes.table(first), Threads::of(snapshot));
     for slot in &snapshot.slots {
-        let pid = slot.process.pid;
-        let thread = slot.thread_id.filter(|&thread| thread != pid);
         let since = slot.current_activity().map(|activity| activity.since);
         let since = since.or(slot.state.as_ref().map(|state| state.since));
         let first = [
-            pid.to_string(),
-            thread.map(|id| id.to_string()).unwrap_or_default(),
+            slot.process.pid.to_string(),
+            threads.name(slot),
             slot.role.clone(),
             units::duration(snapshot.age(slot.process.started_at)),
             state(slot).unwrap_or_default().into(),
             since.map_or(String::new(), |since| units::duration(snapshot.age(since))),
+            tasks::describe(snapshot, slot),
             slot.waits.join(">"),
         ];
         table.row(attributes.row(first, slot));
@@ -137,10 +146,12 @@ fn state(slot: &SlotSnapshot) -> Option<&str> {
 pub fn progress(progress: &ProgressSnapshot) -> String {
     let ProgressSnapshot { name, phase, done, total, .. } = progress;
     let colon = if phase.is_empty() { "" } else { ":" };
-    match (u128::from(*done) * 100).checked_div(u128::from(*total)) {
-        Some(percent) => format!("{name}{colon}{phase} {done}/{total} {percent}%"),
-        None => format!("{name}{colon}{phase} {done}"),
-    }
+    let units = match (u128::from(*done) * 100).checked_div(u128::from(*total)) {
+        Some(percent) => format!("{done}/{total} {percent}%"),
+        None => done.to_string(),
+    };
+    let counters = progress.counters.iter().map(|(name, value)| format!(" {name}={value}"));
+    format!("{name}{colon}{phase} {units}{}", String::from_iter(counters))
 }
 
 fn slot_json(snapshot: &Snapshot, slot: &SlotSnapshot) -> Json {
@@ -151,6 +162,7 @@ fn slot_json(snapshot: &Snapshot, slot: &SlotSnapshot) -> Json {
             "phase": progress.phase,
             "done": progress.done,
             "total": progress.total,
+            "counters": progress.counters.iter().cloned().collect::<Json>(),
             "since": json::time(progress.since),
         })
     });
@@ -168,6 +180,8 @@ fn slot_json(snapshot: &Snapshot, slot: &SlotSnapshot) -> Json {
         "activity_seconds": activity.map(|activity| snapshot.age(activity.since).as_secs_f64()),
         "activity_truncated": slot.activity.as_ref().is_some_and(|activity| activity.truncated),
         "last_activity": slot.activity.as_ref().map(|activity| &activity.text),
+        "task": tasks::phase(slot).map(TaskPhase::name),
+        "task_seconds": tasks::age(snapshot, slot).map(|age| age.as_secs_f64()),
         "wait": slot.waits.last(),
         "waits": slot.waits,
         "last_wait": slot.last_wait,
@@ -181,6 +195,7 @@ fn departure_json(snapshot: &Snapshot, departure: &Departure) -> Json {
     let mut row = slot_json(snapshot, &departure.slot);
     // The moment of an unexplained exit is not known, so neither is how long the activity ran.
     row["activity_seconds"] = Json::Null;
+    row["task_seconds"] = Json::Null;
     row["orderly"] = departure.orderly.into();
     row["left_at"] = json::time(departure.left_at);
     row

@@ -31,6 +31,12 @@ impl Sight {
             "segment",
             if snapshot.segment.restored_as_of.is_some() { "restored" } else { "new" },
         );
+        let off = &snapshot.segment.switched_off;
+        off.kinds.iter().for_each(|kind| this.add("off", kind));
+        off.waits.then(|| this.add("off", "waits"));
+        for wait in reader.waits().unwrap().into_iter().filter(|wait| wait.name == "wal:flush") {
+            (!wait.help.is_empty()).then(|| this.add("help", wait.help));
+        }
         snapshot.kinds.iter().for_each(|kind| this.add_kind(kind, name));
         for slot in &snapshot.slots {
             let owner = if slot.thread_id.is_some() { "slot" } else { "task" };
@@ -95,6 +101,9 @@ impl Sight {
                 format!("progress={}/{}/{}/{}", job.name, job.phase, job.done, job.total)
             }),
         );
+        let counters = slot.progress.iter().flat_map(|job| &job.counters);
+        parts.extend(counters.map(|(name, value)| format!("{name}:{value}")));
+        parts.extend(slot.task.map(|task| task.phase.name().into()));
         self.add(key, parts.join(" "));
     }
 

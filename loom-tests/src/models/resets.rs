@@ -47,6 +47,20 @@ fn a_reader_sees_a_reset_with_the_update_after_it() {
     expect_of_all([true, false].map(of_series), &["1 since 0", "0 since 101", "2 since 101"]);
 }
 
+#[test]
+fn a_switch_and_a_reset_of_one_kind_both_hold() {
+    let segment = Segment::new();
+    segment.worker().register(&lone()).entry("a").add(1);
+    let (switcher, kind) = (segment.attach(), segment.kind().unwrap());
+    race()
+        .thread(move || assert_eq!(kind.switch(switcher.writer, false), Ok(true)))
+        .thread(reset(segment.attach(), None, Reset::Counts))
+        .then(move || {
+            format!("{}, off: {}", read(segment), kind.while_off(segment.view()).is_some())
+        })
+        .expect(&["0 since 103, off: true"]);
+}
+
 /// An update that overlaps the reset counts as before it.
 #[test]
 fn a_reset_takes_all_of_an_update_or_none() {

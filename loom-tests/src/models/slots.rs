@@ -1,6 +1,7 @@
 //! Claiming slots, handing them on, and reading what their threads are doing.
 
 use shmstat_layout::model::fault::Fault;
+use shmstat_layout::state::annex::Annex;
 use shmstat_layout::state::progress::Progress;
 use shmstat_layout::state::slot::{Slot, SlotData};
 use shmstat_layout::state::slot_table;
@@ -206,4 +207,53 @@ fn a_stack_of_waits_is_one_that_existed() {
         })
         .thread(move || format!("{:?}", read().waits))
         .expect(&["[]", "[1]", "[1, 2]", "[3]", "[3, 4]"]);
+}
+
+fn report(slot: Slot, done: u64) {
+    let counters = vec![("c".into(), done)];
+    slot.set_progress(Some(&Progress { done, since: 1, counters, ..Progress::default() }));
+}
+
+fn job(slot: SlotData) -> String {
+    let job = slot.progress.unwrap();
+    format!("{} {:?}", job.done, Vec::from_iter(job.counters.iter().map(|counter| counter.1)))
+}
+
+/// The annex has been another slot's, and must show nothing of that.
+#[test]
+fn a_job_s_counters_change_with_the_rest_from_when_its_slot_gets_an_annex() {
+    let process = Segment::new().attach();
+    let ((index, slot), (_, mut other)) =
+        (process.claim_slot().unwrap(), process.claim_slot().unwrap());
+    other.link_annex(Annex::claim(process.writer).unwrap());
+    report(other, 7);
+    let annex = other.unlink_annex().unwrap();
+    report(slot, 1);
+    let read = move || slot_table::read(process.segment.view(), index, process.writer.id());
+    race()
+        .thread(move || {
+            let mut slot = slot;
+            slot.link_annex(annex);
+            report(slot, 2);
+        })
+        .thread(move || job(read().unwrap().unwrap()))
+        .expect(&["1 []", "2 [2]"]);
+}
+
+#[test]
+fn a_slot_never_shows_what_its_annex_holds_for_the_next() {
+    let process = Segment::new().attach();
+    let ((index, mut slot), (_, next)) =
+        (process.claim_slot().unwrap(), process.claim_slot().unwrap());
+    slot.link_annex(Annex::claim(process.writer).unwrap());
+    report(slot, 1);
+    let read = move || slot_table::read(process.segment.view(), index, process.writer.id());
+    race()
+        .thread(move || {
+            let (mut slot, mut next) = (slot, next);
+            next.link_annex(slot.unlink_annex().unwrap());
+            report(next, 7);
+        })
+        .thread(move || job(read().unwrap().unwrap()))
+        .expect(&["1 [1]", "1 []"]);
 }

@@ -7,7 +7,7 @@ use shmstat_layout::model::validate::RESERVED_PREFIX;
 
 use super::family::{Family, MetricType};
 use super::labels::Labels;
-use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, Usage, Value};
+use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, SwitchedOff, TaskPhase, Usage, Value};
 
 impl Family {
     /// One of shmstat's own, without samples. A `name` that ends in `_total` makes a counter.
@@ -48,7 +48,9 @@ pub fn collisions() -> Family {
 pub fn families(snapshot: &Snapshot, segment: &Labels) -> Vec<Family> {
     let own = |name: &str, help: &str| Family::own(name, help, segment);
     let mut families = Vec::from(current_state(snapshot, &own));
+    families.extend(tasks(snapshot, &own));
     families.extend(upkeep(snapshot, &own));
+    families.push(switched_off(&snapshot.segment.switched_off, &own));
     let skipped = snapshot.skipped.iter().map(|kind| ([kind.name.as_str()], Value::Unsigned(1)));
     let help = "A kind that is left off this page, because its definition cannot be read.";
     families.push(own("skipped_kind", help).with(["kind"], skipped));
@@ -79,6 +81,30 @@ fn current_state(snapshot: &Snapshot, own: Own) -> [Family; 4] {
         own("oldest_activity_age_seconds", "How long the oldest unfinished activity has run.")
             .with(["role"], roles.iter().map(|(&role, (_, age))| ([role], seconds(*age)))),
     ]
+}
+
+fn tasks(snapshot: &Snapshot, own: Own) -> [Family; 2] {
+    let tasks = snapshot.slots.iter().filter_map(|slot| Some((slot.role.as_str(), slot.task?)));
+    let mut polls = BTreeMap::<&str, Duration>::new();
+    for (role, task) in tasks.clone() {
+        let age = (task.phase == TaskPhase::Running).then(|| snapshot.age(task.since));
+        let oldest = polls.entry(role).or_default();
+        *oldest = age.unwrap_or_default().max(*oldest);
+    }
+    [
+        own("tasks", "Tasks that have a slot, by where they stand with their executor.")
+            .with(["role", "phase"], tally(tasks.map(|(role, task)| [role, task.phase.name()]))),
+        own("oldest_poll_age_seconds", "How long the task that has held its thread longest has.")
+            .with(["role"], polls.into_iter().map(|(role, age)| ([role], seconds(age)))),
+    ]
+}
+
+fn switched_off(off: &SwitchedOff, own: Own) -> Family {
+    let parts = [(off.activities, "activities"), (off.waits, "waits")];
+    let parts = parts.into_iter().filter(|part| part.0).map(|part| [part.1, ""]);
+    let all = parts.chain(off.kinds.iter().map(|kind| ["kind", kind]));
+    own("switched_off", "Something that the workers have been told not to record.")
+        .with(["switch", "kind"], tally(all))
 }
 
 pub fn usage(snapshot: &Snapshot, usage: &HashMap<u64, Usage>, segment: &Labels) -> [Family; 2] {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shmstat_layout::memory::access::View;
 use shmstat_layout::model::fault::Result;
-use shmstat_layout::model::vocabulary::CPU_CLASS;
+use shmstat_layout::model::vocabulary::{CPU_CLASS, class_of};
 use shmstat_layout::state::glance::Glance;
 
 use super::scan::Names;
@@ -140,8 +140,4 @@ impl ProfileRow {
             class => class.unwrap_or(self.name()),
         }
     }
-}
-
-fn class_of(wait: &str) -> &str {
-    wait.split_once(':').map_or(wait, |(class, _)| class)
 }

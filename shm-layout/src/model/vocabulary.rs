@@ -3,6 +3,11 @@
 /// The class of the waits that are no waits, but phases of work: `cpu:parse`, say.
 pub const CPU_CLASS: &str = "cpu";
 
+/// The `db` of `db:query`.
+pub fn class_of(wait: &str) -> &str {
+    wait.split_once(':').map_or(wait, |(class, _)| class)
+}
+
 /// Each standard wait, with its help.
 pub const STANDARD_WAITS: &[(&str, &str)] = &[
     ("cache:request", "Waiting for a cache server, such as Redis or memcached."),

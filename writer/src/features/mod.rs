@@ -6,5 +6,9 @@ mod background;
 pub mod checkpoint;
 #[cfg(any(feature = "metrics-0-24", feature = "metrics-0-25"))]
 pub mod facade;
+#[cfg(feature = "tower")]
+pub mod http;
 #[cfg(feature = "sampling")]
 pub mod sampling;
+#[cfg(feature = "tracing")]
+pub mod spans;

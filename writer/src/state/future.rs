@@ -121,6 +121,7 @@ pub(crate) struct Tracker {
     /// Until the first poll; from then on the relay has it.
     phase: Option<Phase>,
     relay: Option<(Arc<Relay>, Waker)>,
+    is_in_poll: bool,
 }
 
 /// Passes a wake on to the executor. It may outlive its future, and so does not keep the slot.
@@ -134,13 +135,13 @@ impl Tracker {
     /// For a future that is about to be polled.
     #[inline]
     pub fn new(slot: TaskSlot) -> Self {
-        Self { slot, phase: None, relay: None }
+        Self { slot, phase: None, relay: None, is_in_poll: false }
     }
 
     /// For one that may have to wait for its first poll.
     fn woken(slot: TaskSlot) -> Self {
         slot.0.shift(None, Some(Phase::Woken));
-        Self { slot, phase: Some(Phase::Woken), relay: None }
+        Self { slot, phase: Some(Phase::Woken), relay: None, is_in_poll: false }
     }
 
     /// Runs one `poll` in the slot.
@@ -151,14 +152,22 @@ impl Tracker {
         poll: impl FnOnce(&mut Context) -> Poll<T>,
     ) -> Poll<T> {
         let waker = self.begin(context.waker());
+        self.is_in_poll = true;
         let polled = {
             let _loan = Loan::to(&self.slot.0);
             poll(&mut Context::from_waker(self.relay.as_ref().map_or(waker, |relay| &relay.1)))
         };
+        self.is_in_poll = false;
         if polled.is_pending() {
-            self.pause();
+            self.rest();
         }
         polled
+    }
+
+    /// Whether a poll began and did not return.
+    #[cfg(feature = "tower")]
+    pub fn has_panicked(&self) -> bool {
+        self.is_in_poll
     }
 
     fn begin<'a>(&mut self, executor: &'a Waker) -> &'a Waker {
@@ -177,7 +186,8 @@ impl Tracker {
         executor
     }
 
-    fn pause(&self) {
+    /// Ends a poll, after which there will be another.
+    pub fn rest(&self) {
         let Some((relay, _)) = &self.relay else { return };
         let (running, awaiting) = (Phase::Running as u8, Phase::Awaiting as u8);
         let phase = match relay.phase.compare_exchange(running, awaiting, Relaxed, Relaxed) {

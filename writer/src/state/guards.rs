@@ -25,9 +25,19 @@ pub struct ActivityGuard<O: Owner = ThreadSlot> {
 impl<O: Owner> ActivityGuard<O> {
     #[inline]
     pub(crate) fn begin(owner: O, opened: &Opened, text: &str) -> Self {
+        Self::begin_at(owner, opened, text, sys::monotonic_clock)
+    }
+
+    #[inline]
+    pub(crate) fn begin_at(
+        owner: O,
+        opened: &Opened,
+        text: &str,
+        now: impl FnOnce() -> u64,
+    ) -> Self {
         // The clock first, since reading it waits for every instruction before it.
         let (text, since) = match opened.is_off(Switch::Activities) {
-            false => (text, sys::monotonic_clock()),
+            false => (text, now()),
             // The slot still shows that there is work.
             true => ("", sys::coarse_clock()),
         };

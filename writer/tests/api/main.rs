@@ -4,6 +4,7 @@
 mod checkpoints;
 mod counts;
 mod definitions;
+mod details;
 mod gauges;
 mod interleavings;
 mod limits;
@@ -14,6 +15,7 @@ mod resets;
 mod restores;
 mod segments;
 mod slots;
+mod switches;
 
 use shmstat::reader::{KindSnapshot, SeriesSnapshot};
 use shmstat::{Counter, Histogram, Kind, Labels, Segment, Snapshot, Value};

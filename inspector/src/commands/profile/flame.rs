@@ -29,7 +29,7 @@ const WAITING: [Color; 6] = [
     Color { r: 230, g: 155, b: 195 },
 ];
 
-/// The role; then the process, state and activity if they are among `by`; then the waits, which
+/// The role; then the process, state, activity and task's phase if they are among `by`; then the waits, which
 /// stand on the idle state if there is one.
 fn frames(row: &ProfileRow, by: &[Key]) -> Vec<String> {
     let mut frames = vec![if row.role.is_empty() { "(no role)".into() } else { frame(&row.role) }];
@@ -37,16 +37,12 @@ fn frames(row: &ProfileRow, by: &[Key]) -> Vec<String> {
         Key::Process => row.process.map(|process| format!("pid:{}", process.pid)),
         Key::State if !row.idle && !row.state.is_empty() => Some(frame(&row.state)),
         Key::Activity => row.activity.as_deref().filter(|text| !text.is_empty()).map(frame),
+        Key::Task => row.task.map(|phase| format!("task:{}", phase.name())),
         _ => None,
     }));
-    match row.waits.is_empty() {
-        true => frames.push(frame(row.name())),
-        false => {
-            let state = if row.state.is_empty() { "idle" } else { &row.state };
-            frames.extend(row.idle.then(|| frame(state)));
-            frames.extend(row.waits.iter().map(|wait| frame(wait)));
-        }
-    }
+    let state = if row.state.is_empty() { "idle" } else { &row.state };
+    frames.extend((row.idle && !row.waits.is_empty()).then(|| frame(state)));
+    frames.extend(super::stack(row).into_iter().map(frame));
     frames
 }
 
@@ -123,7 +119,7 @@ fn colours(profile: &Profile, by: &[Key]) -> PaletteMap {
     for idle in [true, false] {
         for row in profile.rows.iter().filter(|row| row.idle == idle) {
             let frames = frames(row, by);
-            let own = row.waits.len().max(1) + usize::from(idle && !row.waits.is_empty());
+            let own = super::stack(row).len() + usize::from(idle && !row.waits.is_empty());
             for (depth, frame) in frames.into_iter().rev().enumerate() {
                 let colour = if idle { IDLE } else { RUNNING };
                 colours.insert(frame, if depth < own { colour } else { WHO });
@@ -131,9 +127,11 @@ fn colours(profile: &Profile, by: &[Key]) -> PaletteMap {
         }
     }
     let mut classes = std::collections::HashMap::new();
-    for wait in profile.rows.iter().filter(|row| !row.idle).flat_map(|row| &row.waits) {
-        let next = WAITING[classes.len() % WAITING.len()];
-        colours.insert(frame(wait), *classes.entry(wait.split(':').next()).or_insert(next));
+    for frame_name in profile.rows.iter().filter(|row| !row.idle).flat_map(super::stack) {
+        let (class, next) = (frame_name.split(':').next(), WAITING[classes.len() % WAITING.len()]);
+        if !matches!(class, Some("running" | "cpu")) {
+            colours.insert(frame(frame_name), *classes.entry(class).or_insert(next));
+        }
     }
     colours
 }

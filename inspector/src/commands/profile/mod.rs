@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use shmstat_reader::{Profile, Reader, SamplerOptions, Snapshot, SnapshotOptions};
+use shmstat_reader::{Profile, ProfileRow, Reader, SamplerOptions, Snapshot, SnapshotOptions};
 
 use crate::source::{self, Source};
 use crate::stop::Stop;
@@ -67,6 +67,13 @@ pub struct Args {
 
 pub fn hz_parser() -> impl clap::builder::TypedValueParser<Value = u32> {
     clap::value_parser!(u32).range(1..=i64::from(SamplerOptions::MAX_HZ))
+}
+
+/// The waits, outermost first, and then where the time went if that is none of them.
+pub fn stack(row: &ProfileRow) -> Vec<&str> {
+    let mut stack = Vec::from_iter(row.waits.iter().map(String::as_str));
+    stack.extend(Some(row.name()).filter(|name| stack.last() != Some(name)));
+    stack
 }
 
 impl Args {

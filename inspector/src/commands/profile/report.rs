@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
-use shmstat_reader::{Profile, ProfileRow, Tally};
+use shmstat_reader::{Profile, ProfileRow, Tally, TaskPhase};
 
 use crate::table::{Column, Table};
 use crate::{json, units};
@@ -11,7 +11,7 @@ use crate::{json, units};
 /// What samples can be grouped by.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Key {
-    /// The innermost wait, or running, or the idle state
+    /// The innermost wait; else running, woken, awaiting or the idle state
     Wait,
     /// The class of that wait
     Class,
@@ -21,13 +21,15 @@ pub enum Key {
     State,
     Process,
     Activity,
+    /// Whether a task was running, woken or awaiting
+    Task,
 }
 
 /// A group's value for one key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Part<'a> {
     Text(Option<&'a str>),
-    Stack(&'a [String], &'a str),
+    Stack(Vec<&'a str>),
     /// Pid and attach id.
     Process(Option<(u32, u64)>),
 }
@@ -49,6 +51,7 @@ impl Key {
             Self::State => "state",
             Self::Process => "pid",
             Self::Activity => "activity",
+            Self::Task => "task",
         }
     }
 
@@ -56,11 +59,12 @@ impl Key {
         match self {
             Self::Wait => Part::Text(Some(row.name())),
             Self::Class => Part::Text(Some(row.class())),
-            Self::Stack => Part::Stack(&row.waits, row.name()),
+            Self::Stack => Part::Stack(super::stack(row)),
             Self::Role => Part::Text(Some(&row.role)),
             Self::State => Part::Text(Some(row.state.as_str()).filter(|state| !state.is_empty())),
             Self::Process => Part::Process(row.process.map(|known| (known.pid, known.attach_id))),
             Self::Activity => Part::Text(row.activity.as_deref()),
+            Self::Task => Part::Text(row.task.map(TaskPhase::name)),
         }
     }
 
@@ -112,8 +116,7 @@ pub fn write_table(out: &mut dyn Write, profile: &Profile, by: &[Key]) -> io::Re
         let keys = group.parts.iter().enumerate().map(|(position, part)| {
             let text = match *part {
                 Part::Text(text) => text.unwrap_or_default().into(),
-                Part::Stack([], name) => name.into(),
-                Part::Stack(waits, _) => waits.join(">"),
+                Part::Stack(ref stack) => stack.join(">"),
                 Part::Process(process) => process.map_or(String::new(), |(pid, _)| pid.to_string()),
             };
             let idle = group.idle == Some(true) && marked == Some(position) && text != "idle";
@@ -141,8 +144,7 @@ pub fn write_json(out: &mut dyn Write, profile: &Profile, by: &[Key]) -> io::Res
         for (key, part) in by.iter().zip(&group.parts) {
             row[key.name()] = match *part {
                 Part::Text(text) => text.into(),
-                Part::Stack([], name) => json!([name]),
-                Part::Stack(waits, _) => json!(waits),
+                Part::Stack(ref stack) => json!(stack),
                 Part::Process(process) => {
                     row["attach_id"] = process.map(|(_, attach_id)| attach_id).into();
                     process.map(|(pid, _)| pid).into()

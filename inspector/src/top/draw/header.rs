@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ratatui::text::{Line, Span};
+use shmstat_reader::{SlotSnapshot, TaskPhase};
 
 use super::grid::cut;
 use super::theme::*;
+use crate::commands::switch;
 use crate::top::collect::Reading;
 use crate::top::state::processes::state_name;
 use crate::top::state::{Page, State, View};
-use crate::units;
+use crate::{tasks, units};
 
 /// For how long the header says that the segment is a new one.
 const NEWS: Duration = Duration::from_secs(60);
@@ -57,6 +59,8 @@ fn identity(reading: &Reading) -> Line<'static> {
             span(format!("  segment {} of {}", units::bytes(size), units::bytes(max)), FAINT)
         }
     });
+    let off = switch::summary(&snapshot.segment.switched_off);
+    line.extend((!off.is_empty()).then(|| span(format!("  off: {off}"), WAITING)));
     line
 }
 
@@ -78,9 +82,15 @@ fn census(reading: &Reading) -> Line<'static> {
         line.push_span(if position == 0 { ": " } else { ", " });
         line.push_span(span(format!("{count} {name}"), if idle { PLAIN } else { BUSY }));
     }
-    let waiting = slots.iter().filter(|slot| !slot.is_idle() && !slot.waits.is_empty()).count();
-    if waiting > 0 {
-        line.extend([Span::raw("; "), span(format!("{waiting} waiting"), WAITING)]);
+    let count =
+        |test: &dyn Fn(&SlotSnapshot) -> bool| slots.iter().filter(|slot| test(slot)).count();
+    let notes = [
+        (count(&|slot| !slot.is_idle() && slot.is_waiting()), "waiting", WAITING),
+        (count(&|slot| tasks::phase(slot) == Some(TaskPhase::Woken)), "woken", WAITING),
+        (count(&|slot| tasks::is_blocking(&reading.snapshot, slot)), "blocking", ALARM),
+    ];
+    for (count, name, style) in notes.into_iter().filter(|note| note.0 > 0) {
+        line.extend([Span::raw("; "), span(format!("{count} {name}"), style)]);
     }
     line
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use ratatui::text::Line;
-use shmstat_reader::{Departure, ProgressSnapshot, SlotSnapshot, Snapshot};
+use shmstat_reader::{Departure, ProgressSnapshot, SlotSnapshot, Snapshot, TaskPhase};
 
 use super::graph;
 use super::grid::{Cell, Column, Grid, fact};
 use super::theme::*;
 use crate::commands::ps;
+use crate::tasks::{self, Threads};
 use crate::top::collect::Reading;
 use crate::top::state::processes::{SlotName, exit_name, since, state_name};
 use crate::top::state::{List, Sort};
@@ -31,11 +32,13 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
         Column::quantity("FOR").sort(Sort::Age),
         Column::number("CPU").optional().spare(2).sort(Sort::Cpu),
         Column::number("MEM").optional().spare(3).sort(Sort::Memory),
+        Column::text("TASK", 8).optional(),
         Column::text("WAIT", 10).sort(Sort::Wait),
     ];
     columns.extend(attributes.iter().map(|name| attribute_column(name)));
     columns.push(Column::text("PROGRESS", 10).optional().spare(1));
     columns.push(Column::text("ACTIVITY", 20).wide().sort(Sort::Activity));
+    let threads = Threads::of(&reading.snapshot);
     let row = |slot: &&SlotSnapshot| {
         let style = if slot.is_idle() { FAINT } else { PLAIN };
         let age = since(slot).map(|since| reading.snapshot.age(since));
@@ -48,7 +51,7 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
         let cpu = usage.and_then(|usage| usage.cpu).map(|cpu| format!("{:3.0}%", cpu * 100.0));
         let mut cells = vec![
             Cell::new(slot.process.pid.to_string(), style),
-            Cell::new(thread(slot).unwrap_or_default(), style),
+            Cell::new(threads.name(slot), style),
             Cell::new(&slot.role, style),
             Cell::new(state_name(slot).unwrap_or(""), if slot.is_idle() { FAINT } else { BUSY }),
             Cell::new(age.map(units::duration).unwrap_or_default(), age_style),
@@ -57,6 +60,7 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
                 usage.map(|usage| units::bytes(usage.memory as f64)).unwrap_or_default(),
                 style,
             ),
+            task(&reading.snapshot, slot),
             waits(slot),
         ];
         cells.extend(attributes.iter().map(|name| Cell::new(attribute(slot, name), style)));
@@ -111,15 +115,21 @@ fn attribute<'a>(slot: &'a SlotSnapshot, wanted: &str) -> &'a str {
     slot.attributes.iter().find(|(name, _)| name == wanted).map_or("", |(_, value)| value)
 }
 
-fn thread(slot: &SlotSnapshot) -> Option<String> {
-    slot.thread_id.filter(|&id| id != slot.process.pid).map(|id| id.to_string())
+fn task(snapshot: &Snapshot, slot: &SlotSnapshot) -> Cell {
+    let style = match tasks::phase(slot) {
+        _ if tasks::is_blocking(snapshot, slot) => ALARM,
+        Some(TaskPhase::Running) => BUSY,
+        Some(TaskPhase::Woken) => WAITING,
+        _ => FAINT,
+    };
+    Cell::new(tasks::describe(snapshot, slot), style)
 }
 
 /// The innermost first, since that is what must survive a cut.
 fn waits(slot: &SlotSnapshot) -> Cell {
     let mut waits = slot.waits.iter().rev();
-    let innermost =
-        waits.next().map(|wait| span(wait, if slot.is_idle() { FAINT } else { WAITING }));
+    let style = if slot.is_waiting() { WAITING } else { BUSY };
+    let innermost = waits.next().map(|wait| span(wait, if slot.is_idle() { FAINT } else { style }));
     let outer = waits.map(|wait| span(format!(" in {wait}"), FAINT));
     Cell::Text(innermost.into_iter().chain(outer).collect())
 }
@@ -164,7 +174,7 @@ pub fn page(reading: &Reading, name: SlotName, width: usize) -> Vec<Line<'static
     let process = slot.process;
     let attached = format!("attach id {}, attached {}", process.attach_id, ago(process.started_at));
     add("Process", &format!("{} ({attached})", process.pid), STRONG);
-    add("Thread", &thread(slot).unwrap_or_default(), PLAIN);
+    add("Thread", &Threads::of(snapshot).name(slot), PLAIN);
     add("Role", &slot.role, PLAIN);
     if let Some(Departure { orderly, left_at, .. }) = departure {
         let when = left_at.map(|time| format!(", {}", ago(time))).unwrap_or_default();
@@ -183,6 +193,9 @@ pub fn page(reading: &Reading, name: SlotName, width: usize) -> Vec<Line<'static
     }
     if let Some(state) = &slot.state {
         add("State", &format!("{}, since {}", state.name, ago(state.since)), PLAIN);
+    }
+    if departure.is_none() {
+        add("Task", &tasks::describe(snapshot, slot), PLAIN);
     }
     match &slot.last_wait {
         Some(last) if slot.waits.is_empty() => add("Last wait", last, FAINT),

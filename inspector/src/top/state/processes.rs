@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use shmstat_reader::SlotSnapshot;
 
 use super::{Filter, List, Row, Sort};
+use crate::tasks;
 use crate::top::collect::Reading;
 
 /// A slot, by what identifies it from one reading to the next.
@@ -42,7 +43,10 @@ pub fn slots(reading: &Reading, list: &List) -> Vec<Row> {
     let age = |slot| since(slot).map(|since| snapshot.age(since));
     let cpu = |slot| reading.usage(slot)?.cpu;
     let memory = |slot| reading.usage(slot).map(|usage| usage.memory);
+    let blocks = |slot| tasks::is_blocking(snapshot, slot);
     slots.sort_by(|(_, a), (_, b)| match list.sort {
+        // A task that blocks its thread is why the older ones are still there.
+        Sort::Age if blocks(a) != blocks(b) => blocks(b).cmp(&blocks(a)),
         // Idle slots stay in the order of their processes: how long they have idled is no news.
         Sort::Age if a.is_idle() || b.is_idle() => a.is_idle().cmp(&b.is_idle()),
         Sort::Age => list.order(age(a), age(b)),
@@ -95,7 +99,9 @@ fn text(slot: &SlotSnapshot) -> String {
     slot.attributes.iter().for_each(|(name, value)| add(&format!("{name}={value}")));
     if slot.is_idle() {
         add("idle");
-    } else if slot.waits.is_empty() {
+    } else if let Some(phase) = tasks::phase(slot) {
+        add(phase.name());
+    } else if !slot.is_waiting() {
         add(super::waits::RUNNING);
     }
     text

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use shmstat_reader::ProfileRow;
 
 use super::{Filter, List, Sort};
+use crate::commands::profile::stack;
 use crate::top::collect::Waits;
 
 /// How many rows can have a band of their own in the chart.
@@ -43,8 +44,8 @@ impl Grouping {
         match self {
             Self::Role => row.role.clone(),
             Self::Class => row.class().into(),
-            Self::Stack if !row.waits.is_empty() => row.waits.join(">"),
-            _ => row.name().into(),
+            Self::Stack => stack(row).join(">"),
+            Self::Wait => row.name().into(),
         }
     }
 }

@@ -1,5 +1,10 @@
 //! Current state.
 
+use std::future::poll_fn;
+use std::task::{Context, Poll, Waker};
+
+use shmstat::FutureExt;
+
 use crate::scenario::Scenario;
 use crate::server::MAIL;
 
@@ -103,6 +108,61 @@ fn task_slots() {
         seen[3].expect_no("task of victim");
         seen[4].expect("task of victim", "role=");
         seen[5].expect("task of victim", "role= does=GET /feed");
+    });
+}
+
+/// The second task gets the annex of the first.
+#[test]
+fn many_attributes_and_counters() {
+    Scenario::new(&|server, steps| {
+        let segment = server.segment();
+        let first = segment.task_slot();
+        ["a", "b", "c", "d"].iter().for_each(|name| first.set_attribute(name, "1"));
+        steps.begin();
+        first.set_attribute("e", "2");
+        steps.next();
+        drop(first);
+        steps.next();
+        let export = segment.progress("export", 10);
+        steps.next();
+        export.set_counters(&[("rows", 1), ("bytes", 2)]);
+        steps.next();
+        export.set_counters(&[("rows", 3), ("bytes", 4)]);
+        steps.end();
+    })
+    .run(|seen| {
+        seen[1].expect("task of victim", "role= a=1 b=1 c=1 d=1 e=2");
+        seen[5].expect("slot of victim", "role= progress=export//0/10 rows:3 bytes:4");
+    });
+}
+
+#[test]
+fn a_future_in_a_slot() {
+    Scenario::new(&|server, steps| {
+        let slot = server.segment().task_slot();
+        let mut waker = None;
+        let future = poll_fn(|context| {
+            waker = Some(context.waker().clone());
+            steps.next();
+            Poll::<()>::Pending
+        });
+        steps.begin();
+        let mut future = Box::pin(future.in_slot(slot.clone()));
+        steps.next();
+        _ = future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        steps.next();
+        drop(future);
+        steps.next();
+        waker.unwrap().wake();
+        server.segment().wait_event_with_help("wal:flush", "The log.").unwrap();
+        steps.end();
+    })
+    .run(|seen| {
+        for (step, phase) in ["", " woken", " running", " awaiting", "", ""].into_iter().enumerate()
+        {
+            seen[step].expect("task of victim", &format!("role={phase}"));
+        }
+        seen[5].expect("help", "The log.");
     });
 }
 

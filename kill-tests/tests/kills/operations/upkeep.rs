@@ -31,6 +31,30 @@ fn reset() {
     });
 }
 
+#[test]
+fn switch() {
+    Scenario::new(&|server, steps| {
+        let (segment, mail) = (server.segment(), server.jobs().series(MAIL));
+        steps.begin();
+        segment.switch_waits(false);
+        steps.next();
+        segment.switch_kind("jobs", false).unwrap();
+        steps.next();
+        mail.update(|m| m.finish(100));
+        steps.next();
+        segment.switch_kind("jobs", true).unwrap();
+        steps.next();
+        mail.update(|m| m.finish(200));
+        steps.end();
+    })
+    .rivals(&[Rival::Resets])
+    .run(|seen| {
+        seen[2].expect("off", "jobs | waits");
+        seen[3].expect_no("jobs{mail} share of victim");
+        seen[5].expect("jobs{mail} share of victim", "done=200 time=[0, 1]/200 slowest=200");
+    });
+}
+
 /// The kind is full, and the rival wants the place that the removal makes.
 #[test]
 fn remove_a_series() {

@@ -3,6 +3,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use shmstat::Reader;
+use shmstat::reader::TaskPhase;
 use shmstat_test_support::{eventually, fork};
 
 use crate::{WORKERS, supervise};
@@ -25,21 +26,36 @@ fn any_worker_reports_the_requests_of_all() {
     let segment = directory.path().join("segment").display().to_string();
     let master = fork(|_| supervise(address, &segment).unwrap());
 
-    let (mut greeters, mut requests) = (HashSet::new(), 0);
+    let (mut answers, mut requests) = (HashSet::new(), 0);
     eventually("every worker has answered", || {
-        greeters.insert(get(address, "/")?);
+        answers.insert(get(address, "/items/7")?);
         requests += 1;
-        (greeters.len() == WORKERS).then_some(())
+        (answers.len() == WORKERS).then_some(())
     });
+    assert_eq!(get(address, "/report").unwrap().lines().count(), 1000);
     let page = get(address, "/metrics").unwrap();
-    assert!(
-        page.contains(&format!("http_requests_total{{status=\"200\"}} {requests}\n")),
-        "{page}"
-    );
-    assert!(page.contains(&format!("http_latency_seconds_count {requests}\n")), "{page}");
+    let labels = r#"method="GET",route="/items/{id}""#;
+    for line in [
+        format!("http_requests_total{{{labels},status=\"200\"}} {requests}.0\n"),
+        format!("http_latency_seconds_count{{{labels}}} {requests}"),
+        format!("store_queries_total {}\n", requests + 1),
+    ] {
+        assert!(page.contains(&line), "no {line} in {page}");
+    }
+    let reader = Reader::open(&segment).unwrap();
+    let waits = Vec::from_iter(reader.waits().unwrap().into_iter().map(|wait| wait.name));
+    assert_eq!(waits, ["cpu:render", "db:query", "http:request"]);
+
+    let mut blocked = TcpStream::connect(address).unwrap();
+    write!(blocked, "GET /block/200 HTTP/1.0\r\n\r\n").unwrap();
+    eventually("the task that blocks is named", || {
+        reader.snapshot().unwrap().slots.into_iter().find(|slot| {
+            slot.task.is_some_and(|task| task.phase == TaskPhase::Running)
+                && slot.current_activity().is_some_and(|activity| activity.text == "GET /block/200")
+        })
+    });
 
     master.kill();
-    let reader = Reader::open(&segment).unwrap();
     eventually("the workers have gone", || {
         reader.snapshot().unwrap().slots.is_empty().then_some(())
     });

@@ -1,0 +1,161 @@
+//! The tower layer.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+
+use axum::Router;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::{Request, Response, StatusCode};
+use axum::routing::{any, get};
+use http_body::Frame;
+use shmstat::HttpLayer;
+use shmstat_test_support::alone;
+use tokio::sync::mpsc;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::*;
+
+fn request(method: &str, uri: &str) -> Request<Body> {
+    Request::builder().method(method).uri(uri).body(Body::empty()).unwrap()
+}
+
+#[track_caller]
+fn ready<T>(future: impl Future<Output = T>) -> T {
+    let Poll::Ready(output) = poll(pin!(future)) else { panic!("it is pending") };
+    output
+}
+
+/// Each series of `kind` with its count, in order.
+fn counts(segment: &Segment, kind: &str) -> Vec<String> {
+    let series = segment.reader().kind(kind).unwrap().unwrap().series;
+    let mut counts = Vec::from_iter(series.iter().map(|series| {
+        let value = &series.total[0];
+        let count =
+            value.as_buckets().map_or(value.as_f64(), |buckets| Some(buckets.count() as f64));
+        format!("{} {}", series.labels.join(" "), count.unwrap())
+    }));
+    counts.sort();
+    counts
+}
+
+fn in_progress(segment: &Segment) -> Option<f64> {
+    total(segment, "http_requests_in_progress", &[])?.as_f64()
+}
+
+#[test]
+fn one_line_counts_by_route_pattern_in_the_default_segment_once_there_is_one() {
+    alone(|| {
+        let mut app = Router::new()
+            .route("/users/{id}", any(async || "user"))
+            .nest(
+                "/api",
+                Router::new().route("/odd", get(async || StatusCode::from_u16(799).unwrap())),
+            )
+            .layer(HttpLayer::new());
+        let mut send = |method, uri| drop(ready(app.call(request(method, uri))));
+        send("GET", "/users/0");
+        let segment = default_segment();
+        for uri in ["/users/1", "/users/2?token=secret", "/nowhere", "/api/odd"] {
+            send("GET", uri);
+        }
+        send("BREW", "/users/1");
+        assert_eq!(
+            counts(&segment, "http_requests"),
+            [
+                "GET  404 1",
+                "GET /api/odd other 1",
+                "GET /users/{id} 200 2",
+                "other /users/{id} 200 1"
+            ]
+        );
+        assert_eq!(
+            counts(&segment, "http_latency_seconds"),
+            ["GET  1", "GET /api/odd 1", "GET /users/{id} 2", "other /users/{id} 1"]
+        );
+        assert_eq!((in_progress(&segment), rows(&segment)), (Some(0.0), vec![]));
+    });
+}
+
+#[test]
+fn a_request_that_is_dropped_or_panics_is_counted_as_such() {
+    let segment = segment();
+    let layer = HttpLayer::register(&segment, "").unwrap();
+    let panics = async || -> () { std::panic::resume_unwind(Box::new(())) };
+    let mut app =
+        Router::new().route("/hang", get(pending::<()>)).route("/panic", get(panics)).layer(layer);
+
+    let mut hanging = Box::pin(app.call(request("GET", "/hang?token=secret")));
+    assert!(poll(hanging.as_mut()).is_pending());
+    assert_eq!(
+        (in_progress(&segment), rows(&segment)),
+        (Some(1.0), vec!["awaiting GET /hang".into()])
+    );
+    drop(hanging);
+    // An executor catches the panic, and drops the future afterwards.
+    let mut panicking = Box::pin(app.call(request("GET", "/panic")));
+    catch_unwind(AssertUnwindSafe(|| drop(poll(panicking.as_mut())))).unwrap_err();
+    drop(panicking);
+
+    assert_eq!(counts(&segment, "http_requests"), ["GET /hang 499 1", "GET /panic 500 1"]);
+    assert_eq!((in_progress(&segment), rows(&segment)), (Some(0.0), vec![]));
+}
+
+struct Stream(mpsc::UnboundedReceiver<&'static str>);
+
+impl HttpBody for Stream {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        assert!(shmstat::TaskSlot::current().is_some());
+        self.0.poll_recv(context).map(|text| text.map(|text| Ok(Frame::data(text.into()))))
+    }
+}
+
+/// Gives its one response, and fails from then on.
+struct Once(Option<Stream>);
+
+impl Service<Request<Body>> for Once {
+    type Response = Response<Stream>;
+    type Error = ();
+    type Future = std::future::Ready<Result<Response<Stream>, ()>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), ()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Request<Body>) -> Self::Future {
+        std::future::ready(self.0.take().map(Response::new).ok_or(()))
+    }
+}
+
+#[test]
+fn without_axum_a_stream_is_counted_at_its_head_and_timed_to_its_end() {
+    let (segment, (chunks, stream)) = (segment(), mpsc::unbounded_channel());
+    let layer = HttpLayer::register(&segment, "shop").unwrap();
+    let layer = layer.route(|path| if path.starts_with("/feed/") { "/feed/*" } else { "" });
+    let mut service = layer.layer(Once(Some(Stream(stream))));
+    let mut body = pin!(ready(service.call(request("GET", "/feed/7"))).unwrap().into_body());
+    let mut next = || body.as_mut().poll_frame(&mut Context::from_waker(Waker::noop()));
+
+    assert_eq!(counts(&segment, "shop_http_requests"), ["GET /feed/* 200 1"]);
+    assert!(next().is_pending());
+    chunks.send("a").unwrap();
+    assert_eq!(rows(&segment), ["woken GET /feed/7"]);
+    assert!(matches!(next(), Poll::Ready(Some(Ok(_)))));
+    assert_eq!(rows(&segment), ["awaiting GET /feed/7"]);
+    assert_eq!(counts(&segment, "shop_http_latency_seconds"), [""; 0]);
+    drop(chunks);
+    assert!(matches!(next(), Poll::Ready(None)));
+    assert_eq!(counts(&segment, "shop_http_latency_seconds"), ["GET /feed/* 1"]);
+
+    assert!(ready(service.call(request("PUT", "/"))).is_err());
+    assert_eq!(counts(&segment, "shop_http_requests"), ["GET /feed/* 200 1", "PUT  500 1"]);
+    assert_eq!(rows(&segment), [""; 0]);
+}
