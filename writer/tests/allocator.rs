@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shmstat::{Definition, DynamicSeries, Field, Segment};
+use shmstat::{Definition, DynamicSeries, Field, Segment, waits};
 use shmstat_test_support::in_child;
 
 static ALLOCATIONS: OnceLock<DynamicSeries> = OnceLock::new();
@@ -19,6 +19,7 @@ unsafe impl GlobalAlloc for Recording {
         if let Some(series) = ALLOCATIONS.get() {
             RECORDED.fetch_add(1, Relaxed);
             series.add(0, 1);
+            drop(waits::LOCK_ACQUIRE.enter());
         }
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
@@ -42,7 +43,10 @@ fn threads_start_and_end_and_each_update_is_recorded_or_counted_as_dropped() {
     in_child(|| {
         // Only to turn a deadlock into a failure.
         nix::unistd::alarm::set(120);
+        segment.set_default().unwrap();
         ALLOCATIONS.set(series).unwrap();
+        // This allocates while it holds the task's slot, where the allocator's wait would go.
+        segment.task_slot().run(|| drop(segment.progress("job", 1)));
         for _ in 0..3 {
             std::thread::spawn(|| drop(std::hint::black_box(vec![1]))).join().unwrap();
         }

@@ -10,6 +10,8 @@ mod profile;
 mod scraping;
 mod serve;
 mod support;
+mod switches;
+mod tasks;
 mod terminal;
 mod top;
 mod upkeep;

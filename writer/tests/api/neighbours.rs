@@ -46,7 +46,7 @@ fn threads_that_have_ended_give_their_slots_back() {
 
 #[test]
 fn a_worker_with_no_slot_counts_is_listed_and_is_folded() {
-    let segment = with_first_hit(segment());
+    let segment = with_first_hit(Segment::options().slots(1024).unnamed().unwrap());
     let tasks = Vec::from_iter((0..1100).map(|_| segment.task_slot()));
     assert_new_worker_counts(&segment);
 

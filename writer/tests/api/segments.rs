@@ -150,10 +150,14 @@ fn guards_outlive_their_segment_however_many_were_open() {
 }
 
 #[test]
-fn an_empty_segment_is_small_private_and_has_1024_slots() {
+fn an_empty_segment_is_small_private_and_has_16384_slots() {
     let (directory, path) = scratch();
     let info = snapshot(&Segment::create(&path).unwrap()).segment;
-    assert_eq!((info.max_slots, info.activity_bytes), (1024, 1024));
+    assert_eq!((info.max_slots, info.activity_bytes), (16_384, 1024));
+    for (max_size, slots) in [(1 << 20, 1024), (16 << 20, 4096), (16 << 30, 16_384)] {
+        let segment = Segment::options().max_size(max_size).unnamed().unwrap();
+        assert_eq!(snapshot(&segment).segment.max_slots, slots);
+    }
     let file = path.metadata().unwrap();
     assert_eq!((file.mode() & 0o777, file.len()), (0o600, info.size));
     assert!(info.size <= 1 << 20);

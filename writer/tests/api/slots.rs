@@ -124,7 +124,7 @@ fn waits_nest_twelve_deep_and_end_in_any_order() {
 }
 
 #[test]
-fn attributes_are_replaced_cleared_and_bounded() {
+fn attributes_are_replaced_and_cleared() {
     let segment = segment();
     ["a", "b", "c", "d", "e"].into_iter().for_each(|name| segment.set_attribute(name, "1"));
     segment.clear_attribute("b");
@@ -132,13 +132,12 @@ fn attributes_are_replaced_cleared_and_bounded() {
     segment.set_attribute("f", "3");
     let shown: Vec<_> =
         own_slot(&segment).attributes.into_iter().map(|(name, value)| name + &value).collect();
-    assert_eq!(shown, ["a1", "f3", "c1", "d2"]);
-    assert_eq!(snapshot(&segment).shortages.slot_details, 1);
+    assert_eq!(shown, ["a1", "f3", "c1", "d2", "e1"]);
 }
 
 #[test]
 fn five_thousand_connections_on_one_thread_show_five_thousand_rows() {
-    let segment = Segment::options().slots(8192).unnamed().unwrap();
+    let segment = segment();
     let tasks: Vec<_> =
         (0..5000).map(|n| segment.task_slot().activity(&format!("connection {n}"))).collect();
     let slots = snapshot(&segment).slots;

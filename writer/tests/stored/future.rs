@@ -12,6 +12,7 @@ use shmstat_test_support::{in_child, linger};
 use siphasher::sip::SipHasher13;
 
 const LOWEST_READER: usize = 2;
+const SLOTS: usize = 7;
 const SLOT_TABLE: usize = 12;
 const HEAP: usize = 15;
 const ADMISSIONS: usize = 42;
@@ -204,7 +205,8 @@ fn blocks_of_an_unknown_use_are_never_freed_and_their_owner_is_not_folded() {
 fn a_process_with_an_unknown_sort_of_lock_is_never_folded() {
     let shop = Shop::new();
     linger(|| shop.hit()).kill();
-    let second_body = shop.word(shop.word(SLOT_TABLE) as usize + 1024 + 1) as usize;
+    let second_body =
+        shop.word(shop.word(SLOT_TABLE) as usize + shop.word(SLOTS) as usize + 1) as usize;
     shop.set(second_body + 2, shop.word(second_body + 2) | 0x40 << 40);
     shop.set(SIGNS, 0x40);
     assert_eq!((shop.segment.fold().unwrap(), shop.total("hits")), (Some(0), 1));

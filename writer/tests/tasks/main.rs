@@ -4,6 +4,8 @@ mod default_segment;
 mod futures;
 mod http;
 mod many;
+#[cfg(feature = "usdt")]
+mod probes;
 mod spans;
 
 use std::pin::Pin;
