@@ -19,7 +19,7 @@ use syn::{Data, DeriveInput, Error, Field, Fields, Ident, Result, parse_macro_in
 /// | `role_label` | Adds the label `role`, filled in with the recording thread's role |
 /// | `series_limit = 500` | How many series it may have; 10,000 by default |
 /// | `evict_by = calls` | When full, discards the series in which this counter has grown least |
-/// | `transient` | Left out of restores |
+/// | `transient` | Left out of checkpoints and restores |
 ///
 /// | `#[field(...)]` | Meaning |
 /// |---|---|

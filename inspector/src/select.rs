@@ -32,7 +32,8 @@ impl Selection {
             }
             wanted
         };
-        source::read(source, &SnapshotOptions::new().kinds(&wanted).shares(shares))
+        let labels = self.labels.pairs();
+        source::read(source, &SnapshotOptions::new().kinds(&wanted).labels(&labels).shares(shares))
     }
 
     /// Drops all that is not selected. Fails if a glob or label matches nothing in any snapshot.

@@ -21,6 +21,7 @@
 // | `snapshot` | Those types |
 // | `cached` | A view in which each series stays as first read |
 // | `combine` | One field's value over several series |
+// | `data` | How a kind's own data is kept in a segment |
 // | `list` | The segments on this machine |
 // | `waits` | The wait events that a segment knows |
 // | `difference` | Changes and rates between two snapshots |
@@ -32,6 +33,8 @@
 mod cached;
 #[doc(hidden)]
 pub mod combine;
+#[doc(hidden)]
+pub mod data;
 mod difference;
 mod error;
 mod extent;
@@ -67,9 +70,9 @@ pub use shmstat_layout::model::value::{Buckets, Value};
 pub use shmstat_layout::ops::check::Space;
 pub use shmstat_layout::sys::OpenError;
 pub use snapshot::{
-    ActivitySnapshot, Backend, Departure, Exits, KindSnapshot, Process, ProgressSnapshot,
-    SegmentInfo, SeriesSnapshot, Share, Shortages, SkippedKind, SlotSnapshot, Snapshot,
-    StateSnapshot, SwitchedOff, TaskPhase, TaskSnapshot,
+    ActivitySnapshot, Backend, Departure, Exits, KindSnapshot, Process, ProcessSnapshot,
+    ProgressSnapshot, SegmentInfo, SeriesSnapshot, Share, Shortages, SkippedKind, SlotSnapshot,
+    Snapshot, StateSnapshot, SwitchedOff, TaskPhase, TaskSnapshot,
 };
 pub use usage::Usage;
 pub use waits::WaitInfo;

@@ -6,15 +6,17 @@ use std::sync::{Arc, Mutex};
 
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::totals::{Query, Scratch};
+use shmstat_layout::memory::access::AttachId;
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::ops::check;
+use shmstat_layout::state::lookup;
 use shmstat_layout::sys::{Access, Location, SegmentFile};
 
 use crate::extent::FileExtent;
 use crate::session::Session;
 use crate::{
-    CachedView, Definition, Error, KindSnapshot, SeriesSnapshot, SkippedKind, Snapshot, Space,
-    Value,
+    CachedView, Definition, Error, KindSnapshot, ProcessSnapshot, SeriesSnapshot, SkippedKind,
+    Snapshot, Space, Value, data,
 };
 
 /// A segment, mapped read-only. It can be shared between threads, and kept across `fork`.
@@ -35,10 +37,11 @@ pub struct Reader {
     scratch: Mutex<Scratch>,
 }
 
-/// What a snapshot is to hold. By default: every kind, without shares.
+/// What a snapshot is to hold. By default: every series of every kind, without shares.
 #[derive(Clone, Copy, Default)]
 pub struct SnapshotOptions<'a> {
     kinds: Option<&'a dyn Fn(&str) -> bool>,
+    labels: &'a [(&'a str, &'a str)],
     shares: bool,
 }
 
@@ -46,6 +49,7 @@ impl fmt::Debug for SnapshotOptions<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter
             .debug_struct("SnapshotOptions")
+            .field("labels", &self.labels)
             .field("shares", &self.shares)
             .finish_non_exhaustive()
     }
@@ -67,6 +71,16 @@ impl<'a> SnapshotOptions<'a> {
     #[must_use]
     pub fn kinds(self, wanted: &'a dyn Fn(&str) -> bool) -> Self {
         Self { kinds: Some(wanted), ..self }
+    }
+
+    /// Reads only the series that have all of these labels, given as name and value. A kind that
+    /// has no such series is listed with none. An overflow series has no labels, and is left out.
+    ///
+    /// The other series are neither copied nor decoded. Passing one by takes a look at its labels,
+    /// and at one word for each thread that has used it.
+    #[must_use]
+    pub fn labels(self, labels: &'a [(&'a str, &'a str)]) -> Self {
+        Self { labels, ..self }
     }
 
     /// Whether to give each live process's share of each series.
@@ -119,21 +133,70 @@ impl Reader {
     /// Reads the slots, the departures, the shortages and the kinds that `options` asks for.
     pub fn snapshot_with(&self, options: &SnapshotOptions) -> Result<Snapshot, Error> {
         self.in_session(|session| {
-            let mut wanted = Kind::all(session.view).map_err(self.failed())?;
-            wanted.retain(|(name, _)| options.kinds.is_none_or(|wanted| wanted(name)));
-            wanted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            let query = Query { shares: options.shares, ..Query::default() };
-            let (mut kinds, mut skipped) = (Vec::<KindSnapshot>::new(), Vec::new());
-            for (name, kind) in wanted {
-                match self.read_kind(session, &name, kind, query) {
-                    Err(Error::Kind { kind, .. }) => skipped.push(kind),
-                    read => kinds.extend(read?),
-                }
-            }
-            // A kind that was removed and registered again while we listed them is in the list twice.
-            kinds.dedup_by(|a, b| a.definition.name == b.definition.name);
+            let (kinds, skipped) = self.read_kinds(session, options, None)?;
             session.snapshot(kinds, skipped).map_err(self.failed())
         })
+    }
+
+    /// Reads one process: its slots, and its own counts in the kinds and series that `options` asks
+    /// for. It is `None` unless the process is alive. Nothing of another process is copied or decoded.
+    ///
+    /// `attach_id` is from a snapshot, or from [`attach_ids`](Self::attach_ids).
+    pub fn process(
+        &self,
+        attach_id: u64,
+        options: &SnapshotOptions,
+    ) -> Result<Option<ProcessSnapshot>, Error> {
+        let Some(id) = AttachId::from_word(attach_id).filter(|id| id.get() == attach_id) else {
+            return Ok(None);
+        };
+        self.in_session(|session| {
+            session.process(
+                id,
+                |session| self.read_kinds(session, options, Some(id)),
+                self.failed(),
+            )
+        })
+    }
+
+    /// The attach ids of the live processes that have `pid`, oldest first. A process gives the pid
+    /// that it has in its own namespace, so containers that share a segment can have one each.
+    pub fn attach_ids(&self, pid: u32) -> Result<Vec<u64>, Error> {
+        self.read(|session| {
+            let found = lookup::with_pid(session.view, pid)?.into_iter();
+            Ok(found.filter(|&id| session.is_alive(id)).map(AttachId::get).collect())
+        })
+    }
+
+    fn read_kinds(
+        &self,
+        session: &mut Session,
+        options: &SnapshotOptions,
+        process: Option<AttachId>,
+    ) -> Result<(Vec<KindSnapshot>, Vec<SkippedKind>), Error> {
+        let mut wanted = Kind::all(session.view).map_err(self.failed())?;
+        wanted.retain(|(name, _)| options.kinds.is_none_or(|wanted| wanted(name)));
+        wanted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let shares = options.shares || process.is_some();
+        let query = Query { matching: options.labels, process, shares, ..Query::default() };
+        let (mut kinds, mut skipped) = (Vec::<KindSnapshot>::new(), Vec::new());
+        for (name, kind) in wanted {
+            let mut read = self.read_kind(session, &name, kind, query);
+            if let (data::KIND, Ok(Some(found))) = (name.as_str(), &mut read) {
+                data::mend(found, |owner| {
+                    let matching = &[options.labels, &[(data::OWNER, owner)]].concat();
+                    session.restart_budget();
+                    self.read_kind(session, &name, kind, Query { matching, ..query })
+                })?;
+            }
+            match read {
+                Err(Error::Kind { kind, .. }) => skipped.push(kind),
+                read => kinds.extend(read?),
+            }
+        }
+        // A kind that was removed and registered again while we listed them is in the list twice.
+        kinds.dedup_by(|a, b| a.definition.name == b.definition.name);
+        Ok((kinds, skipped))
     }
 
     /// Reads one kind, and touches no other.

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::totals::{self, ProcessShare, Query, Scratch, SeriesTotals};
 use shmstat_layout::memory::access::{AttachId, View};
-use shmstat_layout::memory::identity::{Life, Sign};
+use shmstat_layout::memory::identity::{Identity, Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::switch::Switch;
-use shmstat_layout::model::fault::Result;
+use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::sets::member::Times;
 use shmstat_layout::sets::names::{self, NameId};
 use shmstat_layout::state::departure::{self, Census, Departed};
@@ -18,7 +18,7 @@ use shmstat_layout::state::slot::SlotData;
 use shmstat_layout::sys::{self, Probe, system_time};
 
 use shmstat_layout::memory::header;
-use shmstat_layout::state::upgrade;
+use shmstat_layout::state::{lookup, upgrade};
 
 use crate::extent::FileExtent;
 use crate::snapshot::*;
@@ -31,13 +31,28 @@ pub(crate) struct Session<'a> {
     /// Each process is probed once, so that all parts of a snapshot agree about it.
     lives: HashMap<AttachId, Life>,
     names: HashMap<NameId, String>,
+    /// The first slot of the one process that is being read, if only one is.
+    subject: Option<SlotData>,
 }
 
 impl<'a> Session<'a> {
     pub fn new(extent: &'a FileExtent<'a>, scratch: &'a mut Scratch) -> Self {
         scratch.restart();
         let (view, probe) = (extent.view(), extent.probe());
-        Self { view, extent, scratch, probe, lives: HashMap::new(), names: HashMap::new() }
+        Self {
+            view,
+            extent,
+            scratch,
+            probe,
+            lives: HashMap::new(),
+            names: HashMap::new(),
+            subject: None,
+        }
+    }
+
+    /// For reading again what has been read, which would else look like damage.
+    pub fn restart_budget(&mut self) {
+        self.scratch.restart();
     }
 
     pub fn is_alive(&mut self, process: AttachId) -> bool {
@@ -46,15 +61,52 @@ impl<'a> Session<'a> {
 
     /// Who `process` is; nobody once it has been folded.
     pub fn tenant(&mut self, process: AttachId) -> Option<&SlotData> {
-        self.probe.tenant(process)
+        match &self.subject {
+            Some(slot) if slot.process == process.get() => Some(slot),
+            _ => self.probe.tenant(process),
+        }
+    }
+
+    /// Reads one process's slots, and the kinds that `read_kinds` gives. `None` unless it is alive.
+    pub fn process<E>(
+        &mut self,
+        id: AttachId,
+        read_kinds: impl FnOnce(&mut Self) -> Result<(Vec<KindSnapshot>, Vec<SkippedKind>), E>,
+        failed: impl Fn(Fault) -> E,
+    ) -> Result<Option<ProcessSnapshot>, E> {
+        let mut slots = lookup::slots_of(self.view, id).map_err(&failed)?;
+        let Some(first) = slots.first().cloned() else { return Ok(None) };
+        self.subject = Some(first.clone());
+        let (mut kinds, skipped) = read_kinds(self)?;
+        // Last: if it lives now, no fold has taken anything from under us.
+        if !self.is_alive(id) {
+            return Ok(None);
+        }
+        kinds.retain(|kind| !kind.series.is_empty());
+        match slots.iter().all(|slot| slot.parked) {
+            true => slots.truncate(1),
+            false => slots.retain(|slot| !slot.parked),
+        }
+        let clock = Clock::now();
+        let slots = slots.into_iter().map(|slot| self.slot(slot, clock)).collect::<Result<_>>();
+        Ok(Some(ProcessSnapshot {
+            taken_at: system_time(clock.wall),
+            process: process(&first, clock),
+            slots: slots.map_err(failed)?,
+            kinds,
+            skipped,
+        }))
     }
 
     pub fn kind(&mut self, kind: Kind, query: Query) -> Result<Option<KindSnapshot>> {
         let Self { view, scratch, lives, probe, .. } = self;
         let wants_tenants = query.shares;
-        let mut is_alive = |process| {
-            life_of(lives, probe, process) == Life::Alive
-                && (!wants_tenants || probe.tenant(process).is_some())
+        let mut is_alive = |process| match query.process {
+            Some(subject) => process == subject,
+            None => {
+                life_of(lives, probe, process) == Life::Alive
+                    && (!wants_tenants || probe.tenant(process).is_some())
+            }
         };
         let Some(totals) = totals::read(*view, kind, query, scratch, &mut is_alive)? else {
             return Ok(None);
@@ -167,12 +219,13 @@ impl<'a> Session<'a> {
 
     fn departure(&mut self, Departed { slot, noticed_at }: Departed) -> Result<Departure> {
         // Its own pair of clocks: ours may be of a later boot.
-        let clock = Clock { wall: slot.identity.attached_wall, monotonic: slot.identity.attached };
+        let clock = Clock::at_attach(&slot.identity);
         let left_at = optional_time(slot.orderly_at).or(optional_time(noticed_at));
         Ok(Departure { orderly: slot.orderly_at != 0, left_at, slot: self.slot(slot, clock)? })
     }
 
     fn slot(&mut self, slot: SlotData, clock: Clock) -> Result<SlotSnapshot> {
+        let clock = clock.of(&slot.identity);
         let state = |state: shmstat_layout::state::slot::State| {
             Ok(StateSnapshot {
                 name: self.name(state.name)?,
@@ -271,7 +324,7 @@ pub(crate) fn process(slot: &SlotData, clock: Clock) -> Process {
         attach_id: slot.process,
         pid: slot.identity.pid,
         pid_namespace: slot.identity.pid_namespace_inode(),
-        started_at: clock.at(slot.identity.attached),
+        started_at: clock.of(&slot.identity).at(slot.identity.attached),
     }
 }
 
@@ -279,8 +332,7 @@ fn optional_time(nanoseconds: u64) -> Option<SystemTime> {
     (nanoseconds != 0).then(|| system_time(nanoseconds))
 }
 
-/// One instant on both clocks, by which a slot's monotonic times become wall times. Ages are then
-/// right however the wall clock has stepped.
+/// One instant on both clocks, by which a slot's monotonic times become wall times.
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
     wall: u64,
@@ -291,6 +343,25 @@ impl Clock {
     pub fn now() -> Self {
         let (wall, monotonic) = sys::both_clocks();
         Self { wall, monotonic }
+    }
+
+    fn at_attach(process: &Identity) -> Self {
+        Self { wall: process.attached_wall, monotonic: process.attached }
+    }
+
+    /// The clock for the times of `process`: its own, which is the same for every reader, moved by
+    /// as much as the wall clock has stepped since, which keeps ages right. The step is rounded, so
+    /// that an inexact reading of the clocks is not taken for one.
+    fn of(self, process: &Identity) -> Self {
+        const MILLISECOND: i64 = 1_000_000;
+        let own = Self::at_attach(process);
+        let step = self.gap().wrapping_sub(own.gap()) as i64;
+        let step = step.saturating_add(MILLISECOND / 2).div_euclid(MILLISECOND);
+        Self { wall: own.wall.wrapping_add_signed(step.wrapping_mul(MILLISECOND)), ..own }
+    }
+
+    fn gap(self) -> u64 {
+        self.wall.wrapping_sub(self.monotonic)
     }
 
     fn at(self, monotonic: u64) -> SystemTime {

@@ -44,6 +44,31 @@ impl Snapshot {
     }
 }
 
+/// One live process: what it is doing, and what it has counted. See [`Reader::process`](crate::Reader::process).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ProcessSnapshot {
+    /// When it was taken, on the wall clock.
+    pub taken_at: SystemTime,
+    /// Who it is.
+    pub process: Process,
+    /// Its slots.
+    pub slots: Vec<SlotSnapshot>,
+    /// The kinds and series that it has used, as if there had never been another process. So a
+    /// series' `total` is all that the process has counted, and its one share is the part of that
+    /// since the process's view was restarted.
+    pub kinds: Vec<KindSnapshot>,
+    /// The kinds that were asked for but are left out, because their definitions cannot be read.
+    pub skipped: Vec<SkippedKind>,
+}
+
+impl ProcessSnapshot {
+    /// The kind called `name`, if the process has used it.
+    pub fn kind(&self, name: &str) -> Option<&KindSnapshot> {
+        self.kinds.iter().find(|kind| kind.definition.name == name)
+    }
+}
+
 /// A kind that a snapshot leaves out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]

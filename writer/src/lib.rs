@@ -63,7 +63,7 @@ pub use counts::dynamic::{DynamicHandle, DynamicSeries, Update};
 pub use counts::kind::{Handle, Kind, Series};
 pub use error::Error;
 #[cfg(feature = "files")]
-pub use features::checkpoint::Checkpoints;
+pub use features::checkpoint::{CheckpointOptions, Checkpoints};
 #[cfg(any(feature = "metrics-0-24", feature = "metrics-0-25"))]
 pub use features::facade::recorder::MetricsRecorder;
 #[cfg(feature = "tower")]

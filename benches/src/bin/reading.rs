@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use shmstat::reader::SnapshotOptions;
 use shmstat::reader::prometheus::{Format, Page};
 use shmstat::{Counter, Definition, Field, Kind, Labels, Reader, Segment};
 use shmstat_benches::work::snapshot;
@@ -69,7 +70,9 @@ fn main() {
     compare("16 processes × 10,000 series", &Server::new(16, 10_000), "1,000 series", &small);
     drop(small);
 
+    by_label();
     let server = Server::new(64, 1000);
+    one_process(&server);
     beside_full_kinds(&server);
     print_size("Segment, empty", &Segment::unnamed().unwrap());
     print_size("Segment, 64 processes × 1,000 counter series", &server.segment);
@@ -119,6 +122,49 @@ fn fixed_kinds() {
     let totals = snapshot(&segment).kinds.into_iter().map(|kind| kind.series[0].total[0].as_u64());
     assert_eq!(totals.collect::<Vec<_>>(), [Some(64); 200]);
     print_size("Segment, 64 processes × 200 fixed kinds", &segment);
+}
+
+/// The same 100 series, of one database, among few and among many.
+fn by_label() {
+    let servers = [100_000, 1000].map(|series: u32| {
+        let segment = Segment::unnamed().unwrap();
+        let tables = Definition::new("tables").label("database").label("table");
+        let tables = tables.series_limit(series).field(Field::counter("rows"));
+        let tables = segment.register_definition(tables).unwrap();
+        let count = || {
+            for table in 0..series {
+                let labels = [table % (series / 100), table].map(|id| id.to_string());
+                tables.update(&[&labels[0], &labels[1]], |update| update.add(0, 1));
+            }
+        };
+        (segment.reader(), [(); 4].map(|()| linger(count)))
+    });
+    let options = SnapshotOptions::new().labels(&[("database", "7")]);
+    let read = |at: usize| {
+        assert_eq!(servers[at].0.snapshot_with(&options).unwrap().kinds[0].series.len(), 100);
+    };
+    let [ours, few, whole] = race([
+        Contender::new("", |_| read(0)),
+        Contender::new("among 1,000", |_| read(1)),
+        Contender::new("all 100,000", |_| drop(servers[0].0.snapshot().unwrap())),
+    ]);
+    print_row("Read 100 series by label among 100,000", ours, &[few]);
+    print_row("The same", ours, &[whole]);
+}
+
+fn one_process(crowded: &Server) {
+    let few = Server::new(4, 1000);
+    let workers = [crowded, &few].map(|server| {
+        (server.segment.reader(), snapshot(&server.segment).slots.last().unwrap().process.attach_id)
+    });
+    let read = |at: usize| {
+        let (reader, worker) = &workers[at];
+        let own = reader.process(*worker, &SnapshotOptions::new()).unwrap().unwrap();
+        assert_eq!(own.kinds[0].series.len(), 1000);
+    };
+    let [ours, other] =
+        race([Contender::new("", |_| read(0)), Contender::new("among 4", |_| read(1))]);
+    print_row("Read one process among 64", ours, &[other]);
 }
 
 fn beside_full_kinds(alone: &Server) {

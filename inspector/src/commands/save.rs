@@ -23,7 +23,7 @@ pub struct Args {
     /// Keep each live process's share too
     #[arg(long)]
     per_process: bool,
-    /// Replace FILE only if it is from this segment, or this segment was restored from it
+    /// Replace FILE only if it is from this segment, or this segment was restored from it; leave out transient kinds
     #[arg(long)]
     checkpoint: bool,
     /// Go on saving checkpoints at this interval, and a last one on Ctrl-C or SIGTERM
@@ -67,10 +67,12 @@ impl Args {
         if !self.json {
             return Ok(());
         }
+        let is_checkpoint = self.checkpoint || self.every.is_some();
+        let kinds = saved.kinds.iter().filter(|kind| !(is_checkpoint && kind.definition.transient));
         let facts = json!({
             "file": self.file.to_string_lossy(),
             "taken_at": json::time(saved.taken_at),
-            "kinds": Vec::from_iter(saved.kinds.iter().map(|kind| &kind.definition.name)),
+            "kinds": Vec::from_iter(kinds.map(|kind| &kind.definition.name)),
         });
         json::write(out, &facts)?;
         out.flush()
@@ -139,7 +141,9 @@ fn is_missing_segment(error: &anyhow::Error) -> bool {
 /// A disk that fills may be cleared, but a file that could never be written is a mistake.
 fn may_pass(error: &anyhow::Error, has_saved: bool) -> bool {
     match error.downcast_ref().map(FileError::kind) {
-        Some(kind) => has_saved && matches!(kind, FileErrorKind::Io(_)),
+        Some(kind) => {
+            has_saved && matches!(kind, FileErrorKind::Io(_) | FileErrorKind::TornData(_))
+        }
         None => {
             is_missing_segment(error) || matches!(error.downcast_ref(), Some(Error::Busy { .. }))
         }

@@ -37,6 +37,11 @@ pub enum FileErrorKind {
     /// A checkpoint would have lost the totals of a kind that could not be read.
     #[error("{0}")]
     Incomplete(crate::SkippedKind),
+    /// A checkpoint would have lost the own data of the kind with this name.
+    #[error(
+        "the data of kind {0:?} lacks parts: it kept changing, or some were removed and it must be set again"
+    )]
+    TornData(String),
 }
 
 impl FileError {
@@ -59,7 +64,9 @@ impl FileError {
                 _ => "check the path",
             },
             (FileErrorKind::TooNew(_), _) => "upgrade shmstat",
-            (FileErrorKind::Incomplete(_), _) => "until then the last checkpoint stays",
+            (FileErrorKind::Incomplete(_) | FileErrorKind::TornData(_), _) => {
+                "until then the last checkpoint stays"
+            }
             (_, true) => "move it away, or save under another name",
             (FileErrorKind::Foreign, false) => "use a file written by `shmstat save`",
             (_, false) => "use another copy",

@@ -21,7 +21,10 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Departure, Exits, SegmentInfo, Shortages, SkippedKind, SlotSnapshot, Snapshot};
+use crate::{
+    Departure, Exits, KindSnapshot, SegmentInfo, Shortages, SkippedKind, SlotSnapshot, Snapshot,
+    data,
+};
 pub use error::{FileError, FileErrorKind};
 use kind::KindRecord;
 
@@ -68,8 +71,11 @@ impl Snapshot {
     /// A new file has mode 0600, because activity text can hold secrets. One that is replaced keeps
     /// its mode, owner and group.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
-        let path = path.as_ref();
-        replace::replace(path, |file| self.write_json(file))
+        self.save_kinds(path.as_ref(), |_| true)
+    }
+
+    fn save_kinds(&self, path: &Path, wanted: fn(&&KindSnapshot) -> bool) -> Result<(), FileError> {
+        replace::replace(path, |file| self.write_kinds(file, wanted))
             .map_err(|error| FileErrorKind::Io(error).saving(path))
     }
 
@@ -77,16 +83,21 @@ impl Snapshot {
     /// one saved from the same segment, or the one that the segment was restored from. So a server
     /// that has started empty by mistake cannot destroy the totals that it should have restored.
     /// For the same reason, it refuses a snapshot that has [`skipped`](Self::skipped) a kind.
+    ///
+    /// Kinds that are [`transient`](crate::Definition::transient) are left out.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let path = path.as_ref();
         if let Some(skipped) = self.skipped.first() {
             return Err(FileErrorKind::Incomplete(skipped.clone()).saving(path));
         }
+        if let Some(kind) = self.kind(data::KIND).and_then(|kind| data::torn(&kind.series).pop()) {
+            return Err(FileErrorKind::TornData(kind).saving(path));
+        }
         match self.carries_on(path) {
             Err(FileErrorKind::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
             checked => checked.map_err(|cause| cause.saving(path))?,
         }
-        self.save(path)
+        self.save_kinds(path, |kind| !kind.definition.transient)
     }
 
     fn carries_on(&self, path: &Path) -> Result<(), FileErrorKind> {
@@ -111,6 +122,14 @@ impl Snapshot {
 
     /// Writes the text of a snapshot file to `writer`, which need not be buffered.
     pub fn write_json(&self, writer: impl Write) -> io::Result<()> {
+        self.write_kinds(writer, |_| true)
+    }
+
+    fn write_kinds(
+        &self,
+        writer: impl Write,
+        wanted: fn(&&KindSnapshot) -> bool,
+    ) -> io::Result<()> {
         let document = Document {
             format: FORMAT.into(),
             version: VERSION,
@@ -120,7 +139,7 @@ impl Snapshot {
             departures: Cow::Borrowed(&self.departures),
             exits: self.exits,
             shortages: self.shortages,
-            kinds: self.kinds.iter().map(KindRecord::new).collect(),
+            kinds: self.kinds.iter().filter(wanted).map(KindRecord::new).collect(),
             skipped: Cow::Borrowed(&self.skipped),
         };
         let mut writer = BufWriter::new(writer);

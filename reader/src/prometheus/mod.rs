@@ -64,6 +64,7 @@ impl Page {
     /// Adds a metric family for each field of each kind.
     pub fn kinds(mut self, snapshot: &Snapshot) -> Self {
         let mut kinds: Vec<_> = python::resolve(snapshot).collect();
+        kinds.retain(|kind| kind.definition.name != crate::data::KIND);
         // Of two that share a name the older keeps it, so that no series changes its meaning.
         kinds.sort_by_key(|kind| kind.created_at);
         for kind in kinds {

@@ -37,10 +37,36 @@ pub(super) fn owner(header: Words) -> Result<AttachId> {
 
 /// What to copy.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Wanted {
-    /// The entries of the series with this id alone.
-    pub series: Option<usize>,
+pub(crate) struct Wanted<'w> {
+    /// The entries of these series alone.
+    pub series: Option<&'w Ids>,
+    /// The blocks of this process alone.
+    pub process: Option<AttachId>,
     pub baselines: bool,
+}
+
+/// Some ids of series, which every entry of a kind is tested against.
+pub(crate) struct Ids {
+    /// Rising.
+    pub list: Vec<usize>,
+    /// A bit for each id from the first.
+    bits: Vec<u64>,
+    first: usize,
+}
+
+impl Ids {
+    pub fn new(list: Vec<usize>) -> Self {
+        let first = list.first().copied().unwrap_or(0);
+        let mut bits = vec![0; list.last().map_or(0, |last| (last - first) / 64 + 1)];
+        list.iter().for_each(|id| bits[(id - first) / 64] |= 1 << ((id - first) % 64));
+        Self { list, bits, first }
+    }
+
+    #[inline(always)]
+    fn contains(&self, id: usize) -> bool {
+        let at = id.wrapping_sub(self.first);
+        self.bits.get(at / 64).is_some_and(|bits| bits >> (at % 64) & 1 != 0)
+    }
 }
 
 /// Entries, copied out of the segment.
@@ -117,7 +143,19 @@ impl Copies {
         view: View,
         schema: &Schema,
         address: usize,
-        only: Option<usize>,
+    ) -> Result<Option<CopiedBlock>> {
+        self.copy_part(view, schema, address, None, None)
+    }
+
+    /// Copies a block's entries, or `only` those of some series. Its `baseline` has been copied
+    /// already, and is cut down to match.
+    pub(super) fn copy_part(
+        &mut self,
+        view: View,
+        schema: &Schema,
+        address: usize,
+        only: Option<&Ids>,
+        mut baseline: Option<(u64, Range<usize>)>,
     ) -> Result<Option<CopiedBlock>> {
         let header = view.span(address, BLOCK_HEADER_WORDS)?;
         // ORDERING(entry-listed): pairs with `append`.
@@ -136,18 +174,40 @@ impl Copies {
         let entries = view.span(address + BLOCK_HEADER_WORDS, length)?;
         let start = self.words.len();
         match only {
-            Some(id) => {
-                for entry in
-                    entries.records(shape.words()).filter(|&entry| entry::series_id(entry) == id)
-                {
-                    self.copy_entries(entry, shape);
-                }
+            Some(ids) => {
+                let mut none = 0..0;
+                let baseline = baseline.as_mut().map_or(&mut none, |baseline| &mut baseline.1);
+                self.copy_chosen(entries, shape, ids, baseline);
             }
             None if shape == Shape::SINGLE => self.copy_lone_counters(entries),
             None => self.copy_entries(entries, shape),
         }
         let words = start..self.words.len();
-        Ok(Some(CopiedBlock { process: owner(header)?, version, shape, words, baseline: None }))
+        Ok(Some(CopiedBlock { process: owner(header)?, version, shape, words, baseline }))
+    }
+
+    #[inline(never)]
+    fn copy_chosen(
+        &mut self,
+        entries: Words,
+        shape: Shape,
+        ids: &Ids,
+        baseline: &mut Range<usize>,
+    ) {
+        let (width, mut kept) = (shape.copied_words(), baseline.start);
+        let mut rest = entries.records(shape.words());
+        let mut next = 0;
+        while let Some(skipped) = rest.position(|entry| ids.contains(entry::series_id(entry))) {
+            let index = next + skipped;
+            self.copy_entries(entries.part(index * shape.words(), shape.words()), shape);
+            let from = baseline.start + index * width;
+            if from + width <= baseline.end {
+                self.words.copy_within(from..from + width, kept);
+                kept += width;
+            }
+            next = index + 1;
+        }
+        baseline.end = kept;
     }
 
     /// [`Self::copy_entries`] for the commonest shape, without zeroing the copies first.

@@ -10,8 +10,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::counts::copies::{
-    BASELINE_HEADER_WORDS, BLOCK_HEADER_WORDS, CopiedBlock, Copies, ENTRIES, ROW, VERSION, Wanted,
-    owner,
+    BASELINE_HEADER_WORDS, BLOCK_HEADER_WORDS, Copies, ENTRIES, ROW, VERSION, Wanted, owner,
 };
 use crate::counts::schema::Schema;
 use crate::memory::access::{AttachId, Budget, Link, View, Writer};
@@ -130,16 +129,20 @@ impl<'a> Directory<'a> {
         self.for_each(&mut (), read, |(), _| {})
     }
 
-    /// Copies the entries of every block.
+    /// Copies the entries that are `wanted`.
     pub fn copy(&self, schema: &Schema, wanted: Wanted, copies: &mut Copies) -> Result<()> {
         let read = |copies: &mut Copies, row: Words, link, address| {
+            if let Some(process) = wanted.process
+                && owner(self.view.span(address, BLOCK_HEADER_WORDS)?)? != process
+            {
+                return Ok(None);
+            }
             // First, so that no entry is older than its baseline.
             let baseline = match wanted.baselines {
                 true => copies.copy_baseline(self.view, row.part(BASELINE_LINK, 1), link)?,
                 false => None,
             };
-            let block = copies.copy_block(self.view, schema, address, wanted.series)?;
-            Ok(block.map(|block| CopiedBlock { baseline, ..block }))
+            copies.copy_part(self.view, schema, address, wanted.series, baseline)
         };
         self.for_each(copies, read, |copies, block| copies.blocks.extend(block.flatten()))
     }
@@ -180,7 +183,7 @@ impl<'a> Directory<'a> {
         // No model: each entry's copy fences before it reads the values.
         let old = Link(row.acquire(BASELINE_LINK));
         let mut copies = Copies::default();
-        let copied = copies.copy_block(self.view, schema, address, None);
+        let copied = copies.copy_block(self.view, schema, address);
         // ORDERING(block-reused): pairs with `heap::claim`.
         // No model: the copy fences too, and a baseline of a block that has gone is never used.
         fence(Acquire);

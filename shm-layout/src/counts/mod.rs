@@ -5,6 +5,7 @@ pub(crate) mod directory;
 pub mod entry;
 pub(crate) mod entry_block;
 pub(crate) mod exited;
+mod filter;
 pub mod kind;
 pub(crate) mod pin;
 pub(crate) mod schema;

@@ -10,13 +10,16 @@
 //! If a fold took an entry before step 1 reached it, step 2 finds its count in the exited values. If a
 //! fold took it between the two steps, we have copied the count twice. Exited values name the ticket
 //! of the fold that last wrote them, and step 4 gives each ticket's process, so we can drop the entry.
+//!
+//! A reading of some series chooses their ids first, and then takes the same steps for those alone.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Acquire;
 
-use crate::counts::copies::{CopiedBlock, Copies, Wanted};
+use crate::counts::copies::{CopiedBlock, Copies, Ids, Wanted};
 use crate::counts::entry::{Copied, Stamps};
 use crate::counts::exited::{Columns, Mark, Part, Plan};
+use crate::counts::filter::Filter;
 use crate::counts::kind::{self, Kind, Region};
 use crate::counts::schema::Schema;
 use crate::memory::access::{AttachId, Budget, View};
@@ -24,7 +27,7 @@ use crate::memory::word::{Words, fence};
 use crate::model::definition::{Definition, Field};
 use crate::model::fault::{Fault, Result, Try, retry};
 use crate::model::field_type::Combine;
-use crate::model::key::{self, Key};
+use crate::model::key;
 use crate::model::merge::{Merge, Valid};
 use crate::model::shape::Shape;
 use crate::model::sum::{self, Sum};
@@ -42,6 +45,11 @@ const EXPECTED_SERIES: usize = 2048;
 pub struct Query<'q> {
     /// The series with these label values alone.
     pub labels: Option<&'q [&'q str]>,
+    /// Otherwise, the series that have all of these labels, as name and value.
+    pub matching: &'q [(&'q str, &'q str)],
+    /// The entries of this process alone, and only the series that it has one for. Nothing that has
+    /// been folded is read, so the result is right only if the process is still alive afterwards.
+    pub process: Option<AttachId>,
     /// Whether to give each live process's share.
     pub shares: bool,
     /// Whether shares count from the start, also where a view has been restarted.
@@ -151,7 +159,7 @@ fn read_once(
     reading.add_entries(&kind, copies, &schema, &tickets, is_alive);
     let definition = schema.versions[reading.shown].definition.clone();
     Ok(Try::Done(Some(KindTotals {
-        series: reading.finish(),
+        series: reading.finish(query.process.is_some()),
         definition,
         other_definitions: schema.versions.len() as u32 - 1,
         series_limit: region.series_limit(),
@@ -180,14 +188,33 @@ struct Target {
     unsettled: bool,
 }
 
+/// The target of each series that was found: by id or, where they are few among many, in a list.
+#[derive(Default)]
+struct Targets {
+    by_id: Vec<Target>,
+    listed: Vec<(usize, Target)>,
+}
+
+impl Targets {
+    #[inline(always)]
+    fn get(&mut self, id: usize) -> Option<&mut Target> {
+        #[cold]
+        fn search(listed: &mut [(usize, Target)], id: usize) -> Option<&mut Target> {
+            let at = listed.binary_search_by_key(&id, |target| target.0).ok()?;
+            Some(&mut listed[at].1)
+        }
+        self.by_id.get_mut(id).or_else(|| search(&mut self.listed, id))
+    }
+}
+
 struct Reading<'a> {
     shown: usize,
     shares: bool,
     columns: Columns<'a>,
     found: Vec<Found<'a>>,
-    /// By id, from `first_id`.
-    targets: Vec<Target>,
-    first_id: usize,
+    targets: Targets,
+    /// Whether only some series are read.
+    is_partial: bool,
     /// A total for each series found.
     live: Vec<u64>,
     exited: Vec<u64>,
@@ -208,51 +235,62 @@ fn gather<'a>(
     let version = &schema.versions[shown];
     let definition = &version.definition;
     let each = |field: &Field| field.field_type.traits().combine == Combine::Each;
+    let filter = match (query.labels, query.matching) {
+        (Some(values), _) => Some(Filter::exactly(version, values)),
+        (None, []) => None,
+        (None, labels) => Some(Filter::matching(version, labels)),
+    };
     let mut reading = Reading {
         shown,
         shares: query.shares || definition.fields.iter().any(each),
         columns: Columns::of(view, std::slice::from_ref(version))?,
         found: Vec::new(),
-        targets: Vec::new(),
-        first_id: 0,
+        targets: Targets::default(),
+        is_partial: filter.is_some() || query.process.is_some(),
         live: Vec::new(),
         exited: Vec::new(),
     };
 
     let series = region.series();
-    let mut only = None;
-    if let Some(labels) = query.labels {
-        let mut key = Key::default();
-        key.restart(version.label_set);
-        labels.iter().for_each(|label| key.push(label));
-        only = key.finish(definition).map(|key| series.find(key)).transpose()?.flatten();
-        if only.is_none() {
-            return Ok(reading);
-        }
+    // One process's entries lead to its series, so then there is no need to search them all.
+    let chosen = filter.as_ref().filter(|_| query.process.is_none());
+    let chosen = chosen.map(|filter| filter.ids(view, series, &mut copies.budget));
+    let chosen = chosen.transpose()?.map(Ids::new);
+    if chosen.as_ref().is_some_and(|ids| ids.list.is_empty()) {
+        return Ok(reading);
     }
-    // A baseline lines up with a whole block.
     let wanted = Wanted {
-        series: only.filter(|_| !reading.shares).map(|seen| seen.member.id()),
+        series: chosen.as_ref(),
+        process: query.process,
         baselines: reading.shares && !query.ignores_restarts,
     };
     region.directory().copy(schema, wanted, copies)?;
+    let ids = chosen.map(|ids| ids.list).or_else(|| query.process.map(|_| series_in(copies)));
 
-    if only.is_none() {
+    if ids.is_none() {
         reading.found.reserve(series.highest().min(EXPECTED_SERIES));
     }
     let mut key = Vec::new();
     let mut add_row = |budget: &mut Budget, id: usize, row: Words<'a>| {
         let start = reading.exited.len();
         reading.exited.resize(start + reading.columns.width, 0);
-        let mark = reading.columns.read(id, row, &mut reading.exited[start..])?;
+        let mark = match query.process {
+            Some(_) => Mark::default(),
+            None => reading.columns.read(id, row, &mut reading.exited[start..])?,
+        };
         let member = member::read(view, id, row, |content| {
-            content.copy_key(&mut key);
-            (content.text(), content.words())
+            // The row may have gone to another series since it was chosen.
+            let passes =
+                |filter: &Filter| content.key_passes(|key, bytes| filter.passes(key, bytes));
+            filter.as_ref().is_none_or(passes).then(|| {
+                content.copy_key(&mut key);
+                (content.text(), content.words())
+            })
         })?;
-        if let Some((seen, (text, words))) = member {
+        if let Some((seen, Some((text, words)))) = member {
             budget.spend(view, words)?;
             let ours = id == 0 || key::label_set(&key) == Some(version.label_set);
-            if ours && seen.is_live() && only.is_none_or(|only| only.member == seen.member) {
+            if ours && seen.is_live() {
                 let labels = if id == 0 { Vec::new() } else { key::labels(&key, definition)? };
                 let (shares, removed) = (Vec::new(), false);
                 reading.found.push(Found { seen, mark, labels, text, shares, removed });
@@ -262,8 +300,15 @@ fn gather<'a>(
         reading.exited.truncate(start);
         Ok::<(), Fault>(())
     };
-    match only {
-        Some(seen) => add_row(&mut copies.budget, seen.member.id(), seen.row)?,
+    match ids {
+        Some(ids) => {
+            let mut rows = series.rows.cursor();
+            for id in ids {
+                if let Some(row) = rows.row(view, id)? {
+                    add_row(&mut copies.budget, id, row)?;
+                }
+            }
+        }
         None => series.for_each_row(&mut copies.budget, add_row)?,
     }
     // One that was removed and inserted again meanwhile may have been met in two rows.
@@ -271,6 +316,15 @@ fn gather<'a>(
         found.removed = !series.still_has(&found.seen)?;
     }
     Ok(reading)
+}
+
+/// The ids of the series that the copied entries are for, rising.
+fn series_in(copies: &Copies) -> Vec<usize> {
+    let entries = copies.blocks.iter().flat_map(|block| copies.entries(block));
+    let mut ids = Vec::from_iter(entries.map(|entry| entry.series_id()));
+    ids.sort_unstable();
+    ids.dedup();
+    ids
 }
 
 impl Reading<'_> {
@@ -302,9 +356,11 @@ impl Reading<'_> {
             }
             let (totals, width) =
                 (if alive { &mut self.live } else { &mut self.exited }, self.columns.width);
+            // In a local, so that the loops below keep it in registers.
+            let mut targets = std::mem::take(&mut self.targets);
             for block in blocks {
-                let (plan, targets) = (&plans[block.version], self.targets.as_mut_slice());
-                let mut admit = |entry: &Copied| admit(targets, self.first_id, entry, ticket);
+                let (plan, targets) = (&plans[block.version], &mut targets);
+                let mut admit = |entry: &Copied| admit(targets, entry, ticket);
                 // What the general loop does for a lone counter, in a third of the time.
                 if let ([Part { merge, .. }], Shape::SINGLE) =
                     (&self.columns.parts[..], block.shape)
@@ -331,24 +387,29 @@ impl Reading<'_> {
                     }
                 }
             }
+            self.targets = targets;
         }
     }
 
     /// Works out each series' stamps, and empties the exited values that a reset has cleared.
     fn aim(&mut self, kind: &Seen) {
-        let id = |found: Option<&Found>| found.map_or(0, |found| found.seen.member.id());
-        self.first_id = id(self.found.first());
         let nobody =
             Target { now: Stamps { series: u64::MAX, ..Stamps::default() }, ..Target::default() };
-        self.targets = vec![nobody; id(self.found.last()) + 1 - self.first_id];
+        let ids = self.found.last().map_or(0, |found| found.seen.member.id() + 1);
+        if !self.is_partial || ids <= 4 * self.found.len() {
+            self.targets.by_id = vec![nobody; ids];
+        }
         self.live = vec![0; self.exited.len()];
         let totals = self.exited.chunks_exact_mut(self.columns.width);
         for (position, (found, exited)) in self.found.iter().zip(totals).enumerate() {
             let (now, Mark { stamps, fold }) = (Stamps::now(kind, &found.seen), found.mark);
             self.columns.expire(exited, stamps, now);
             let used = stamps.valid_at(now).is_some();
-            self.targets[found.seen.member.id() - self.first_id] =
-                Target { now, fold, position: position as u32, used, unsettled: false };
+            let target = Target { now, fold, position: position as u32, used, unsettled: false };
+            match self.targets.by_id.get_mut(found.seen.member.id()) {
+                Some(place) => *place = target,
+                None => self.targets.listed.push((found.seen.member.id(), target)),
+            }
         }
     }
 
@@ -366,18 +427,13 @@ impl Reading<'_> {
             let mut baselines = copies.baseline(block);
             for entry in copies.entries(block) {
                 let baseline = baselines.next();
-                if let Some((position, valid)) =
-                    admit(&mut self.targets, self.first_id, &entry, ticket)
-                {
-                    // A share is no more settled than the baseline that it counts from.
-                    self.targets[entry.series_id() - self.first_id].unsettled |= baseline
-                        .is_some_and(|baseline| {
-                            baseline.unsettled
-                                && baseline
-                                    .stamps
-                                    .valid_at(entry.stamps)
-                                    .is_some_and(|valid| valid.counts)
-                        });
+                // A share is no more settled than the baseline that it counts from.
+                let unsettled = baseline.is_some_and(|baseline| {
+                    baseline.unsettled
+                        && baseline.stamps.valid_at(entry.stamps).is_some_and(|valid| valid.counts)
+                });
+                let entry = Copied { unsettled: entry.unsettled || unsettled, ..entry };
+                if let Some((position, valid)) = admit(&mut self.targets, &entry, ticket) {
                     entries.push((position, valid, &plans[block.version], entry, baseline));
                 }
             }
@@ -410,16 +466,16 @@ impl Reading<'_> {
         }
     }
 
-    fn finish(self) -> Vec<SeriesTotals> {
-        let Self { columns, found, targets, first_id, live, exited, .. } = self;
+    fn finish(self, only_used: bool) -> Vec<SeriesTotals> {
+        let Self { columns, found, mut targets, live, exited, .. } = self;
         let mut total = vec![0; columns.width];
         let parts = live.chunks_exact(columns.width).zip(exited.chunks_exact(columns.width));
         let mut series = Vec::with_capacity(found.len());
         for (Found { seen, labels, text, shares, removed, .. }, (live, exited)) in
             found.into_iter().zip(parts)
         {
-            let target = targets[seen.member.id() - first_id];
-            if removed || seen.member.is_reserved() && !target.used {
+            let target = targets.get(seen.member.id()).copied().unwrap_or_default();
+            if removed || (only_used || seen.member.is_reserved()) && !target.used {
                 continue;
             }
             total.copy_from_slice(exited);
@@ -444,15 +500,8 @@ impl Reading<'_> {
 /// Where `entry` counts, and how much of it, unless it is stale or already in the exited values.
 /// `ticket` is that of its process's fold.
 #[inline(always)]
-fn admit(
-    targets: &mut [Target],
-    first_id: usize,
-    entry: &Copied,
-    ticket: u64,
-) -> Option<(usize, Valid)> {
-    let target = targets
-        .get_mut(entry.series_id().wrapping_sub(first_id))
-        .filter(|target| target.fold < ticket)?;
+fn admit(targets: &mut Targets, entry: &Copied, ticket: u64) -> Option<(usize, Valid)> {
+    let target = targets.get(entry.series_id()).filter(|target| target.fold < ticket)?;
     let valid = entry.stamps.valid_at(target.now)?;
     target.used = true;
     target.unsettled |= entry.unsettled;

@@ -105,7 +105,7 @@ impl Definition {
         self
     }
 
-    /// Leaves this kind out of every restore.
+    /// Leaves this kind out of every checkpoint and every restore.
     #[must_use]
     pub fn transient(mut self) -> Self {
         self.transient = true;

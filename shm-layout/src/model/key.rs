@@ -5,7 +5,7 @@ use crate::model::definition::Definition;
 use crate::model::fault::{Fault, Result};
 use crate::model::limits::{MAX_KEY_BYTES, MAX_LABEL_BYTES, MAX_LABELS};
 
-const PREFIX: usize = 8;
+pub(crate) const PREFIX: usize = 8;
 
 /// A key under construction. Its buffer can be used again.
 #[derive(Default)]

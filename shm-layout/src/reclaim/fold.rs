@@ -173,7 +173,7 @@ fn fold_kind<'a>(writer: Writer<'a>, blocks: &[EntryBlock], ticket: u64) -> Resu
     let (_, schema) = region.schema()?;
     let mut copies = Copies::default();
     for block in blocks {
-        let copied = copies.copy_block(*writer, &schema, block.address(), None)?;
+        let copied = copies.copy_block(*writer, &schema, block.address())?;
         copies.blocks.extend(copied);
     }
     let mut columns = Columns::of(*writer, &schema.versions)?;

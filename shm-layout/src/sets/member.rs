@@ -235,6 +235,10 @@ impl Content<'_> {
         self.key_bytes == key.len() && self.key.values().eq(pack(key))
     }
 
+    pub fn key_passes(self, test: impl FnOnce(Words, usize) -> bool) -> bool {
+        test(self.key, self.key_bytes)
+    }
+
     pub fn text(self) -> Option<String> {
         (self.text_bytes > 0).then(|| self.text.text(self.text_bytes))
     }
@@ -257,6 +261,24 @@ pub(crate) fn read<'a, T>(
         }
         let (seen, content) = read_record(view, id, row, Generation(generation))?;
         Ok(Some((seen, take(content))))
+    })?
+}
+
+/// Whether there is a member in `row`, and `test` accepts its key, given as words and a length.
+/// It reads no more than that, for those who search a whole set.
+#[inline(always)]
+pub(crate) fn key_passes(
+    view: View,
+    row: Words,
+    test: impl Fn(Words, usize) -> bool,
+) -> Result<bool> {
+    optimistic::read(row.part(GENERATION, 1), |generation| {
+        let generation = Generation(generation);
+        if generation.state() == State::Vacant {
+            return Ok(false);
+        }
+        let bytes = view.span(generation.record() + LENGTHS, 1)?.get(0) as u16 as usize;
+        Ok(test(view.span(generation.record() + RECORD_HEADER_WORDS, words_for(bytes))?, bytes))
     })?
 }
 

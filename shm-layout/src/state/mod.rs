@@ -6,6 +6,7 @@ pub mod departure;
 pub(crate) mod fold_log;
 pub mod glance;
 pub mod history;
+pub mod lookup;
 pub mod polling;
 pub mod progress;
 pub mod roster;

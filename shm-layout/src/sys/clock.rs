@@ -46,9 +46,9 @@ pub fn coarse_clock() -> u64 {
 
 /// One instant on the wall clock and on the monotonic clock.
 pub fn both_clocks() -> (u64, u64) {
-    let (wall, own) = (wall_clock(), namespace_clock(libc::CLOCK_MONOTONIC));
+    let (wall, gap) = wall_clock_and_gap();
+    let own = wall.wrapping_sub(gap);
     // The clocks run together, so a child that is in its parent's namespace pays for no look-up.
-    let gap = wall.wrapping_sub(own);
     if gap.abs_diff(GAP.load(SeqCst)) > TOLERANCE {
         if let Some(offset) = namespace_offset() {
             OFFSET.store(offset, SeqCst);
@@ -58,13 +58,33 @@ pub fn both_clocks() -> (u64, u64) {
     (wall, own.saturating_sub_signed(OFFSET.load(SeqCst)))
 }
 
+/// The wall clock, and how far it is ahead of the namespace's monotonic clock.
+///
+/// The coarse clocks stand still between ticks, so they give the gap to the nanosecond. They are
+/// believed only if the fine ones agree, which they may not under an emulator.
+fn wall_clock_and_gap() -> (u64, u64) {
+    let own = || namespace_clock(libc::CLOCK_MONOTONIC);
+    let measure = |_| {
+        let (before, wall, after) = (own(), wall_clock(), own());
+        (after.saturating_sub(before), wall, wall.wrapping_sub(after))
+    };
+    // We may lose the processor during one measurement, but hardly during all.
+    let (doubt, wall, least) = (0..3).map(measure).min().unwrap_or_default();
+    let coarse = |_| {
+        namespace_clock(libc::CLOCK_REALTIME_COARSE)
+            .wrapping_sub(namespace_clock(libc::CLOCK_MONOTONIC_COARSE))
+    };
+    let exact = (0..3).map(coarse).find(|gap| gap.wrapping_sub(least) <= doubt);
+    (wall, exact.unwrap_or(least.wrapping_add(doubt / 2)))
+}
+
 /// Every activity reads it, and the safe wrapper's copy of the result costs a tenth of that.
 #[inline]
 fn namespace_clock(clock: libc::clockid_t) -> u64 {
     let mut now = libc::timespec::default();
     // SAFETY: it writes only to `now`. A failure leaves that at zero.
     unsafe { libc::clock_gettime(clock, &mut now) };
-    (now.tv_sec * SECOND + now.tv_nsec) as u64
+    now.tv_sec.wrapping_mul(SECOND).wrapping_add(now.tv_nsec) as u64
 }
 
 fn namespace_offset() -> Option<i64> {

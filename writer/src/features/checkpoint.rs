@@ -1,7 +1,9 @@
 //! Carrying totals across a reboot, in checkpoints to a snapshot file.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use shmstat_reader::Reader;
 
@@ -14,9 +16,10 @@ impl Segment {
     /// Saves a snapshot to `path`, atomically and durably, so it waits for the disk.
     ///
     /// It replaces only a file that was saved from this segment, or that this segment was restored
-    /// from: a server that has started empty by mistake cannot destroy good totals.
+    /// from: a server that has started empty by mistake cannot destroy good totals. Transient kinds
+    /// are left out.
     pub fn checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        save(&self.reader(), path.as_ref())
+        self.checkpoint_options().save(path)
     }
 
     /// Takes a [`checkpoint`](Self::checkpoint) now, so that a mistake shows at start-up, and then
@@ -37,6 +40,71 @@ impl Segment {
         &self,
         path: impl AsRef<Path>,
         interval: Duration,
+        on_error: impl FnMut(Error) + Send + 'static,
+    ) -> Result<Checkpoints, Error> {
+        self.checkpoint_options().every(path, interval, on_error)
+    }
+
+    /// Says what else goes into checkpoints, or stays out.
+    pub fn checkpoint_options(&self) -> CheckpointOptions {
+        CheckpointOptions {
+            segment: Some(self.clone()),
+            reader: self.reader(),
+            sources: Vec::new(),
+        }
+    }
+}
+
+type Source = Box<dyn FnMut() -> io::Result<Vec<u8>> + Send>;
+
+/// How to take the checkpoints of a [`Segment`].
+#[must_use]
+pub struct CheckpointOptions {
+    /// A thread that has no data to store lets go of it, so as not to keep the process attached.
+    segment: Option<Segment>,
+    reader: Reader,
+    sources: Vec<(String, Source)>,
+}
+
+impl CheckpointOptions {
+    /// Calls `source` before each checkpoint, and [gives `kind`](Segment::set_data) what it returns.
+    /// After a restore, [`Segment::data`] gives that back.
+    ///
+    /// If it fails or panics, the checkpoint is taken with the kind's earlier data, and the error
+    /// is reported afterwards.
+    pub fn data(
+        mut self,
+        kind: impl Into<String>,
+        source: impl FnMut() -> io::Result<Vec<u8>> + Send + 'static,
+    ) -> Self {
+        self.sources.push((kind.into(), Box::new(source)));
+        self
+    }
+
+    /// See [`Segment::checkpoint`].
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let stored = self.store_data();
+        self.reader.snapshot()?.save_checkpoint(path)?;
+        stored
+    }
+
+    fn store_data(&mut self) -> Result<(), Error> {
+        let Some(segment) = &self.segment else { return Ok(()) };
+        let stored = self.sources.iter_mut().map(|(kind, source)| {
+            let data = catch_unwind(AssertUnwindSafe(source))
+                .unwrap_or_else(|_| Err(io::Error::other("its source panicked")));
+            let action = format!("get the data of kind {kind:?}");
+            segment.set_data(kind, &data.map_err(|cause| Error::System { action, cause })?)
+        });
+        // One failure must not hold back the other kinds' data.
+        Vec::from_iter(stored).into_iter().collect()
+    }
+
+    /// See [`Segment::checkpoint_every`].
+    pub fn every(
+        mut self,
+        path: impl AsRef<Path>,
+        interval: Duration,
         mut on_error: impl FnMut(Error) + Send + 'static,
     ) -> Result<Checkpoints, Error> {
         if interval.is_zero() {
@@ -45,23 +113,28 @@ impl Segment {
         // A daemon may change its directory.
         let path = std::path::absolute(path)
             .map_err(|cause| Error::System { action: "start checkpoints".into(), cause })?;
-        let reader = self.reader();
-        save(&reader, &path)?;
+        self.segment.take_if(|_| self.sources.is_empty());
+        self.save(&path)?;
         let work = move |(), stop: Stop| {
             let mut pause = interval;
             while stop.sleep(pause) {
                 let started = Instant::now();
-                save(&reader, &path).unwrap_or_else(&mut on_error);
+                self.save(&path).unwrap_or_else(&mut on_error);
                 pause = interval.saturating_sub(started.elapsed());
             }
-            save(&reader, &path)
+            self.save(&path)
         };
         Background::start("shmstat-save", || Ok(()), work).map(Checkpoints)
     }
 }
 
-fn save(reader: &Reader, path: &Path) -> Result<(), Error> {
-    Ok(reader.snapshot()?.save_checkpoint(path)?)
+impl fmt::Debug for CheckpointOptions {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("CheckpointOptions")
+            .field("reader", &self.reader)
+            .finish_non_exhaustive()
+    }
 }
 
 /// Periodic checkpoints. Dropping this takes a last one, as [`finish`](Self::finish) does.

@@ -4,6 +4,8 @@
 mod background;
 #[cfg(feature = "files")]
 pub mod checkpoint;
+#[cfg(feature = "files")]
+mod data;
 #[cfg(any(feature = "metrics-0-24", feature = "metrics-0-25"))]
 pub mod facade;
 #[cfg(feature = "tower")]

@@ -51,7 +51,7 @@ impl Segment {
     }
 
     /// Runs `work`, unless this release is too old to write to the segment.
-    pub(super) fn administer<T>(
+    pub(crate) fn administer<T>(
         &self,
         action: &str,
         work: impl Fn(Writer) -> Result<T, Fault>,

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use shmstat::reader::FileErrorKind;
-use shmstat::{Error, Kind, Segment, Snapshot};
+use shmstat::{Definition, Error, Field, Kind, Segment, Selection, Snapshot};
 use shmstat_test_support::{eventually, fork, in_child};
 use tempfile::TempDir;
 
-use crate::{CART, Http, parts, segment};
+use crate::{CART, Http, assert_tidy, complaint, parts, segment};
 
 const OFTEN: Duration = Duration::from_millis(1);
 const NEVER: Duration = Duration::MAX;
@@ -138,4 +138,137 @@ fn the_thread_takes_none_of_the_servers_signals() {
         assert_eq!(wanted.wait(), Ok(Signal::SIGTERM));
     };
     shmstat_test_support::alone(|| shmstat_test_support::in_child(server));
+}
+
+#[test]
+fn a_transient_kind_is_in_a_snapshot_file_but_in_no_checkpoint() {
+    let (_directory, file) = place();
+    let segment = segment();
+    let cache = Definition::new("cache").field(Field::counter("hits")).transient();
+    segment.register_definition(cache).unwrap();
+    count(&segment, 1);
+    segment.reader().snapshot().unwrap().save(&file).unwrap();
+    assert!(Snapshot::load(&file).unwrap().kind("cache").is_some());
+    segment.checkpoint(&file).unwrap();
+    assert!(!fs::read_to_string(&file).unwrap().contains("cache"));
+    assert_eq!(saved(&file), Some(1));
+    assert!(complaint(segment.set_data("cache", b"x")).contains("transient"));
+    assert!(complaint(segment.set_data("absent", b"x")).contains("register it first"));
+}
+
+fn restored(file: &Path) -> Segment {
+    Segment::options().restore_file(file).unnamed().unwrap()
+}
+
+#[test]
+fn a_kinds_data_comes_back_after_checkpoints_by_processes_that_do_not_know_it() {
+    let (_directory, file) = place();
+    let data = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(200_000));
+    let (first, copy) = (segment(), data.clone());
+    count(&first, 1);
+    assert_eq!(first.data("http").unwrap(), b"");
+    let options = first.checkpoint_options().data("http", move || Ok(copy.clone()));
+    options.every(&file, NEVER, |error| panic!("{error}")).unwrap().finish().unwrap();
+    first.reader().snapshot().unwrap().save_checkpoint(&file).unwrap();
+    restored(&file).checkpoint(&file).unwrap();
+
+    let last = restored(&file);
+    last.reset(&Selection::everything()).unwrap();
+    assert_eq!(last.data("http").unwrap(), data);
+    last.set_data("http", &[]).unwrap();
+    assert_eq!(last.data("http").unwrap(), b"");
+    assert_tidy(&last);
+    assert!(last.reader().kind("shmstat_data").unwrap().unwrap().series.len() <= 2);
+}
+
+#[test]
+fn a_change_to_saved_data_fails_the_checksum() {
+    let (_directory, file) = place();
+    let segment = segment();
+    count(&segment, 1);
+    segment.checkpoint_options().data("http", || Ok(b"abcdef".into())).save(&file).unwrap();
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace("YWJjZGVm", "YWJjZGVn")).unwrap();
+    assert!(complaint(Snapshot::load(&file)).contains("checksum"));
+}
+
+#[test]
+fn data_that_cannot_be_had_or_stored_costs_neither_the_old_data_nor_the_totals() {
+    let (_directory, file) = place();
+    let segment = Segment::options().max_size(2 << 20).unnamed().unwrap();
+    count(&segment, 0);
+    segment.set_data("http", b"old").unwrap();
+    type Source = fn() -> std::io::Result<Vec<u8>>;
+    let sources: [(Source, _); 3] = [
+        (|| Err(std::io::Error::other("no plans")), "no plans"),
+        (|| std::panic::resume_unwind(Box::new(())), "panicked"),
+        (|| Ok(vec![7; 2 << 20]), "size limit"),
+    ];
+    for (round, (source, cause)) in (1..).zip(sources) {
+        count(&segment, 1);
+        let error = complaint(segment.checkpoint_options().data("http", source).save(&file));
+        assert!(error.contains(cause), "{error}");
+        assert_eq!(
+            (saved(&file), restored(&file).data("http").unwrap()),
+            (Some(round), b"old".into())
+        );
+    }
+    segment.set_data("http", &[7; 100_000]).unwrap();
+}
+
+#[test]
+fn data_that_has_lost_a_part_is_an_error_and_replaces_no_checkpoint() {
+    let (_directory, file) = place();
+    let segment = segment();
+    count(&segment, 1);
+    segment.set_data("http", &[1; 8000]).unwrap();
+    segment.checkpoint(&file).unwrap();
+    assert_eq!(
+        segment.remove(&Selection::matching("shmstat_data", &[("part", "2/2")])).unwrap(),
+        1
+    );
+    assert!(complaint(segment.data("http")).contains("set again"));
+    assert!(complaint(segment.checkpoint(&file)).contains("lacks parts"));
+    assert_eq!(restored(&file).data("http").unwrap(), [1; 8000]);
+    segment.set_data("http", b"new").unwrap();
+    segment.checkpoint(&file).unwrap();
+}
+
+#[test]
+fn data_is_whole_while_rivals_replace_it_and_are_killed() {
+    let segment = segment();
+    count(&segment, 1);
+    let data = |byte: u8| vec![byte; 3000 * (1 + usize::from(byte % 5))];
+    segment.set_data("http", &data(0)).unwrap();
+    for _ in 0..5 {
+        let mut rivals = [(); 2].map(|()| {
+            fork(|parent| {
+                parent.report();
+                loop {
+                    segment.set_data("http", &data(fastrand::u8(..))).unwrap();
+                }
+            })
+        });
+        rivals.iter_mut().for_each(|rival| rival.await_pause());
+        for found in (0..20).filter_map(|_| segment.data("http").ok()) {
+            assert_eq!(found, data(found[0]));
+        }
+        rivals.into_iter().for_each(|rival| rival.kill());
+        let found = segment.data("http").unwrap();
+        assert_eq!(found, data(found[0]));
+    }
+    segment.set_data("http", b"last").unwrap();
+    assert_eq!(segment.reader().kind("shmstat_data").unwrap().unwrap().series.len(), 2);
+    assert_tidy(&segment);
+}
+
+#[cfg(feature = "prometheus")]
+#[test]
+fn data_is_not_exported() {
+    use shmstat::reader::prometheus::{Format, Page};
+
+    let segment = segment();
+    count(&segment, 1);
+    segment.set_data("http", b"plans").unwrap();
+    let page = Page::new().kinds(&segment.reader().snapshot().unwrap()).encode(Format::Text);
+    assert!(!page.contains("shmstat_data"), "{page}");
 }

@@ -9,6 +9,7 @@ mod gauges;
 mod interleavings;
 mod limits;
 mod neighbours;
+mod partial;
 mod reading;
 mod redeploys;
 mod resets;

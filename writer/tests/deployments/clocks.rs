@@ -74,6 +74,44 @@ fn ages_are_right_whichever_way_the_wall_clock_steps() {
 }
 
 #[test]
+fn times_are_the_same_for_every_reader_and_move_only_with_a_step() {
+    isolated(|| {
+        let shop = Shop::unnamed();
+        let mut worker = fork(|parent| {
+            shop.count(1);
+            work(&shop, parent);
+        });
+        worker.await_pause();
+        let read = || {
+            let options = shmstat::reader::SnapshotOptions::new().shares(true);
+            let snapshot = shop.segment.reader().snapshot_with(&options).unwrap();
+            let slot = snapshot.slots.iter().find(|slot| slot.state.is_some()).unwrap();
+            assert_eq!(snapshot.kinds[0].series[0].shares[0].process, slot.process);
+            times(slot)
+        };
+        let first = read();
+        for days in [0, 1, 2] {
+            let expected = first.map(|time| time + Duration::from_hours(24 * days));
+            (0..50).for_each(|_| assert_eq!(read(), expected));
+            in_child(|| assert_eq!(read(), expected));
+            step_wall_clock(DAY);
+        }
+        worker.kill();
+        let departures = shop.snapshot().departures;
+        assert_eq!(
+            times(
+                &departures
+                    .iter()
+                    .find(|gone| !gone.orderly && gone.slot.state.is_some())
+                    .unwrap()
+                    .slot
+            ),
+            first
+        );
+    });
+}
+
+#[test]
 fn the_gauge_that_was_set_last_wins_though_the_wall_clock_stepped_back() {
     isolated(|| {
         let shop = Shop::unnamed();

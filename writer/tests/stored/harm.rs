@@ -69,6 +69,11 @@ pub fn read_in_every_way(path: &Path) -> Vec<Error> {
         reader.snapshot_with(&SnapshotOptions::new().shares(true)).map(put_to_use),
         reader.series("http", &["/"]).map(drop),
         reader.series_with_shares("many", &["59"]).map(drop),
+        reader
+            .snapshot_with(&SnapshotOptions::new().labels(&[("route", "/")]).shares(true))
+            .map(drop),
+        (1..8).try_for_each(|id| reader.process(id, &SnapshotOptions::new()).map(drop)),
+        reader.attach_ids(1).map(drop),
         reader.history().map(drop),
         reader.usage().map(drop),
         sampler.tick(),

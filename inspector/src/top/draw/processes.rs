@@ -1,6 +1,6 @@
 //! Slots and departures, as rows and as pages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use ratatui::text::Line;
@@ -39,6 +39,9 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
     columns.push(Column::text("PROGRESS", 10).optional().spare(1));
     columns.push(Column::text("ACTIVITY", 20).wide().sort(Sort::Activity));
     let threads = Threads::of(&reading.snapshot);
+    // CPU and memory are the whole process's, so only its topmost row has them.
+    let topmost = slots.iter().rev().map(|slot| (slot.process.attach_id, slot.index));
+    let topmost: HashMap<_, _> = topmost.collect();
     let row = |slot: &&SlotSnapshot| {
         let style = if slot.is_idle() { FAINT } else { PLAIN };
         let age = since(slot).map(|since| reading.snapshot.age(since));
@@ -47,7 +50,7 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
             Some(age) if age >= SLOW => WAITING,
             _ => style,
         };
-        let usage = reading.usage(slot);
+        let usage = reading.usage(slot).filter(|_| topmost[&slot.process.attach_id] == slot.index);
         let cpu = usage.and_then(|usage| usage.cpu).map(|cpu| format!("{:3.0}%", cpu * 100.0));
         let mut cells = vec![
             Cell::new(slot.process.pid.to_string(), style),

@@ -112,6 +112,22 @@ fn processes_sort_filter_and_hide_the_idle() {
 }
 
 #[test]
+fn a_process_has_its_cpu_and_memory_on_one_row_whichever_are_listed() {
+    let mut shop = Shop::new(120, 24);
+    let tasks = [(1, "first"), (2, "second"), (3, "third")].map(|(index, activity)| {
+        let mut task = slot(4102, true, 10.0 - f64::from(index), activity, &[]);
+        task.index = index;
+        task
+    });
+    shop.set_slots(tasks.into());
+    let with =
+        |shop: &mut Shop, cell| Vec::from_iter(shop.rows().iter().map(|row| row.contains(cell)));
+    assert_eq!(with(&mut shop, "97%"), [true, false, false]);
+    assert_eq!(with(&mut shop, " 52"), [true, false, false]);
+    assert_eq!(with(shop.press("/!first\n"), "97%"), [true, false]);
+}
+
+#[test]
 fn the_cursor_keeps_to_its_slot_and_the_page_to_its_process() {
     let mut shop = Shop::new(80, 24);
     assert!(selected(shop.press("j")).contains("4103"));

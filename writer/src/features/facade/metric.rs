@@ -173,7 +173,12 @@ impl Metric {
 
     /// What this process has added so far to the counter with `labels`.
     pub fn own_count(&self, labels: &[&str]) -> Option<u64> {
-        let query = Query { labels: Some(labels), shares: true, ignores_restarts: true };
+        let query = Query {
+            labels: Some(labels),
+            shares: true,
+            ignores_restarts: true,
+            ..Query::default()
+        };
         let series = self.read(&self.kind()?.definition().name, query)?.series.pop()?;
         let ours = self.segment.attach_id().ok()?;
         series.shares.iter().find(|share| share.process.get() == ours)?.values.first()?.as_u64()
