@@ -62,10 +62,18 @@ impl Ids {
         Self { list, bits, first }
     }
 
-    #[inline(always)]
-    fn contains(&self, id: usize) -> bool {
-        let at = id.wrapping_sub(self.first);
-        self.bits.get(at / 64).is_some_and(|bits| bits >> (at % 64) & 1 != 0)
+    /// Where the next entry for one of these starts, from word `at` of `entries`.
+    #[inline(never)]
+    fn next_entry(&self, entries: Words, mut at: usize, shape: Shape) -> Option<usize> {
+        let (bits, first, step) = (self.bits.as_slice(), self.first, shape.words());
+        while at < entries.0.len() {
+            let bit = entry::series_id(Words(&entries.0[at..])).wrapping_sub(first);
+            if bits.get(bit / 64).is_some_and(|bits| bits & 1 << (bit % 64) != 0) {
+                return Some(at);
+            }
+            at += step;
+        }
+        None
     }
 }
 
@@ -186,7 +194,6 @@ impl Copies {
         Ok(Some(CopiedBlock { process: owner(header)?, version, shape, words, baseline }))
     }
 
-    #[inline(never)]
     fn copy_chosen(
         &mut self,
         entries: Words,
@@ -195,17 +202,15 @@ impl Copies {
         baseline: &mut Range<usize>,
     ) {
         let (width, mut kept) = (shape.copied_words(), baseline.start);
-        let mut rest = entries.records(shape.words());
         let mut next = 0;
-        while let Some(skipped) = rest.position(|entry| ids.contains(entry::series_id(entry))) {
-            let index = next + skipped;
-            self.copy_entries(entries.part(index * shape.words(), shape.words()), shape);
-            let from = baseline.start + index * width;
+        while let Some(at) = ids.next_entry(entries, next, shape) {
+            self.copy_entries(entries.part(at, shape.words()), shape);
+            let from = baseline.start + at / shape.words() * width;
             if from + width <= baseline.end {
                 self.words.copy_within(from..from + width, kept);
                 kept += width;
             }
-            next = index + 1;
+            next = at + shape.words();
         }
         baseline.end = kept;
     }

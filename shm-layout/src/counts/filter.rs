@@ -8,7 +8,7 @@ use crate::memory::word::{Word, Words, pack};
 use crate::model::fault::Result;
 use crate::model::key::{self, Key};
 use crate::model::limits::{MAX_LABEL_BYTES, MAX_LABELS};
-use crate::sets::member;
+use crate::sets::member::Keys;
 use crate::sets::set::Set;
 
 /// The series of one definition that have some labels.
@@ -56,39 +56,72 @@ impl Filter {
 
     /// The ids of the series that pass, rising. By the time that they are read, they may be others'.
     pub fn ids(&self, view: View, series: Set, budget: &mut Budget) -> Result<Vec<usize>> {
-        let mut ids = Vec::new();
         match self {
-            Self::Nothing => {}
-            Self::Key(key) => ids.extend(series.find(key)?.map(|seen| seen.member.id())),
-            _ => series.for_each_row(budget, |_, id, row| {
-                if member::key_passes(view, row, |key, bytes| self.passes(key, bytes))? {
-                    ids.push(id);
-                }
-                Ok(())
-            })?,
+            Self::Nothing => Ok(Vec::new()),
+            Self::Key(key) => Ok(Vec::from_iter(series.find(key)?.map(|seen| seen.member.id()))),
+            Self::Values(values) => search(
+                view,
+                series,
+                budget,
+                #[inline(always)]
+                |key, bytes| has_values(key, bytes, values),
+            ),
+            Self::Pairs(pairs) => {
+                search(view, series, budget, |key, bytes| has_pairs(key, bytes, pairs))
+            }
         }
-        Ok(ids)
     }
 
     /// Whether a key of the definition's label set passes. It may be garbage.
-    #[inline(always)]
     pub fn passes(&self, key: Words, bytes: usize) -> bool {
-        let next = |at: usize| at + 2 + load(key, at) as u16 as usize;
         match self {
             Self::Nothing => false,
             Self::Key(whole) => bytes == whole.len() && key.values().eq(pack(whole)),
-            Self::Values(values) => values.iter().all(|(position, value)| {
-                value.is_at(key, bytes, (0..*position).fold(key::PREFIX, |at, _| next(at)))
-            }),
-            Self::Pairs(pairs) => pairs.iter().all(|pair| {
-                let starts = std::iter::successors(Some(key::PREFIX), |&at| Some(next(next(at))));
-                starts
-                    .take(MAX_LABELS)
-                    .take_while(|&at| at < bytes)
-                    .any(|at| pair.is_at(key, bytes, at))
-            }),
+            Self::Values(values) => has_values(key, bytes, values),
+            Self::Pairs(pairs) => has_pairs(key, bytes, pairs),
         }
     }
+}
+
+fn search(
+    view: View,
+    series: Set,
+    budget: &mut Budget,
+    test: impl Fn(Words, usize) -> bool + Copy,
+) -> Result<Vec<usize>> {
+    let (mut ids, mut keys) = (Vec::new(), Keys::new(view));
+    series.for_each_row(
+        budget,
+        #[inline(always)]
+        |_, id, row| {
+            if keys.pass(row, test)? {
+                ids.push(id);
+            }
+            Ok(())
+        },
+    )?;
+    Ok(ids)
+}
+
+#[inline(always)]
+fn has_values(key: Words, bytes: usize, values: &[(usize, Piece)]) -> bool {
+    values.iter().all(|(position, value)| {
+        value.is_at(key, bytes, (0..*position).fold(key::PREFIX, |at, _| after(key, at)))
+    })
+}
+
+fn has_pairs(key: Words, bytes: usize, pairs: &[Piece]) -> bool {
+    pairs.iter().all(|pair| {
+        let starts =
+            std::iter::successors(Some(key::PREFIX), |&at| Some(after(key, after(key, at))));
+        starts.take(MAX_LABELS).take_while(|&at| at < bytes).any(|at| pair.is_at(key, bytes, at))
+    })
+}
+
+/// Where the value that starts at byte `at` ends.
+#[inline(always)]
+fn after(key: Words, at: usize) -> usize {
+    at + 2 + load(key, at) as u16 as usize
 }
 
 /// Some values in a row, as a key spells them.

@@ -22,9 +22,10 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::memory::access::{View, Writer};
+use crate::memory::header::CHUNK_WORDS;
 use crate::memory::optimistic;
 use crate::memory::word::{Words, pack, store_all, store_bytes, words_for};
-use crate::model::fault::Result;
+use crate::model::fault::{Fault, Result};
 use crate::space::heap::{self, Claim, Use};
 
 pub(crate) const ROW_WORDS: usize = 6;
@@ -264,22 +265,48 @@ pub(crate) fn read<'a, T>(
     })?
 }
 
-/// Whether there is a member in `row`, and `test` accepts its key, given as words and a length.
-/// It reads no more than that, for those who search a whole set.
-#[inline(always)]
-pub(crate) fn key_passes(
-    view: View,
-    row: Words,
-    test: impl Fn(Words, usize) -> bool,
-) -> Result<bool> {
-    optimistic::read(row.part(GENERATION, 1), |generation| {
-        let generation = Generation(generation);
-        if generation.state() == State::Vacant {
-            return Ok(false);
-        }
-        let bytes = view.span(generation.record() + LENGTHS, 1)?.get(0) as u16 as usize;
-        Ok(test(view.span(generation.record() + RECORD_HEADER_WORDS, words_for(bytes))?, bytes))
-    })?
+/// For looking at the key of each member of a set, and at no more than that.
+pub(crate) struct Keys<'a> {
+    view: View<'a>,
+    /// The chunk of the last record, and its address. The next record is mostly there too.
+    chunk: (Words<'a>, usize),
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(view: View<'a>) -> Self {
+        Self { view, chunk: (Words(&[]), 0) }
+    }
+
+    /// Whether `row` has a member, and `test` accepts its key, given as words and a length in bytes.
+    /// Other words may follow the key's.
+    #[inline(always)]
+    pub fn pass(&mut self, row: Words, test: impl Fn(Words, usize) -> bool) -> Result<bool> {
+        optimistic::read(
+            row.part(GENERATION, 1),
+            #[inline(always)]
+            |generation| {
+                let generation = Generation(generation);
+                if generation.state() == State::Vacant {
+                    return Ok(false);
+                }
+                if generation.record().wrapping_sub(self.chunk.1) >= self.chunk.0.0.len() {
+                    self.move_to(generation.record())?;
+                }
+                let record = &self.chunk.0.0[generation.record() - self.chunk.1..];
+                let (header, key) = record
+                    .split_first_chunk::<RECORD_HEADER_WORDS>()
+                    .ok_or(Fault::Damaged("a record lies across two chunks"))?;
+                Ok(test(Words(key), header[LENGTHS].get() as u16 as usize))
+            },
+        )?
+    }
+
+    #[cold]
+    fn move_to(&mut self, address: usize) -> Result<()> {
+        let within = address.saturating_sub(self.view.geometry().heap) % CHUNK_WORDS;
+        self.chunk = (self.view.span(address - within, CHUNK_WORDS)?, address - within);
+        Ok(())
+    }
 }
 
 fn read_record<'a>(

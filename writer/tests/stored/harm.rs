@@ -73,6 +73,7 @@ pub fn read_in_every_way(path: &Path) -> Vec<Error> {
             .snapshot_with(&SnapshotOptions::new().labels(&[("route", "/")]).shares(true))
             .map(drop),
         (1..8).try_for_each(|id| reader.process(id, &SnapshotOptions::new()).map(drop)),
+        reader.snapshot_with(&SnapshotOptions::new().labels(&[("id", "1")])).map(drop),
         reader.attach_ids(1).map(drop),
         reader.history().map(drop),
         reader.usage().map(drop),
