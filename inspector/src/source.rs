@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions};
+use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions, Texts};
 
 use crate::text;
 
@@ -66,6 +66,18 @@ pub fn read(source: &str, options: &SnapshotOptions) -> Result<Snapshot> {
     };
     warn_of_skipped(&snapshot);
     Ok(snapshot)
+}
+
+/// For a command that shows texts: says why they are blank, if they are.
+pub fn warn_of_texts(texts: Texts) {
+    let which = "activities, attribute values and series texts";
+    match texts {
+        Texts::Shown => {}
+        Texts::Withheld => text::warn(format_args!(
+            "{which} are withheld: only the segment's owner and root may read them"
+        )),
+        _ => text::warn(format_args!("{which} are withheld: the file was saved without secrets")),
+    }
 }
 
 pub fn warn_of_skipped(snapshot: &Snapshot) {

@@ -47,18 +47,21 @@ def open(
     owner: int | str | None = None,
     group: int | str | None = None,
     max_size: int | str | None = None,
+    private_texts: bool | None = None,
     compat: Compat | None = None,
 ) -> None:
     """Records to this segment from now on, and creates it if need be.
 
     A name is a file under /dev/shm; anything with a slash is a path. It sets SHMSTAT_SEGMENT, so
     that spawned children join in. `compat` is as for `install`. The other keywords apply only to a
-    segment that this creates.
+    segment that this creates. With `private_texts`, only its owner and root can read activities and
+    the values of attributes, and a segment that was created without it is refused.
 
     The first call brings along what this process has recorded so far. A later call with another
     name does not, so that each test can start from zero.
     """
-    name, options = _settings.absolute(name), _settings.options(mode, owner, group, max_size)
+    name = _settings.absolute(name)
+    options = _settings.options(mode, owner, group, max_size, private_texts)
     if compat is not None:
         _compat.choose(compat)
     home = _find(Home(None, options, name, chosen=True), tolerant=False)

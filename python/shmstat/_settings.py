@@ -44,16 +44,22 @@ class Options:
     owner: int | None = None
     group: int | None = None
     max_size: int | None = None
+    private_texts: bool = False
 
     def open(self, name: str | None) -> _native.Segment:
         if name and self.owner is None and os.geteuid() == 0:
             # A root master's folder belongs to the user that its workers will be.
             try:
                 owner = os.stat(folder_of(name)).st_uid
-                return _native.Segment(name, self.mode, owner, self.group, self.max_size)
+                return self._open_for(name, owner)
             except OSError:
                 pass  # A container's root may not give files away. Any other error comes again.
-        return _native.Segment(name, self.mode, self.owner, self.group, self.max_size)
+        return self._open_for(name, self.owner)
+
+    def _open_for(self, name: str | None, owner: int | None) -> _native.Segment:
+        return _native.Segment(
+            name, self.mode, owner, self.group, self.max_size, self.private_texts
+        )
 
 
 def options(
@@ -61,6 +67,7 @@ def options(
     owner: int | str | None = None,
     group: int | str | None = None,
     max_size: int | str | None = None,
+    private_texts: bool | None = None,
 ) -> Options:
     """What is not given comes from the environment."""
     size = os.environ.get("SHMSTAT_MAX_SIZE") or None if max_size is None else max_size
@@ -70,7 +77,19 @@ def options(
         _number("owner", _uid(owner), 32),
         _number("group", _gid(group), 32),
         _number("max_size", _bytes(size) if isinstance(size, str) else size, 64),
+        _private_texts(private_texts),
     )
+
+
+def _private_texts(given: object) -> bool:
+    if isinstance(given, bool):
+        return given
+    if given is not None:
+        raise TypeError(f"private_texts must be a bool, not {type(given).__name__}")
+    text = os.environ.get("SHMSTAT_PRIVATE_TEXTS", "")
+    if text not in ("", "0", "1"):
+        raise ValueError(f"SHMSTAT_PRIVATE_TEXTS must be 0 or 1, not {text!r}")
+    return text == "1"
 
 
 def _number(what: str, value: int | None, bits: int) -> int | None:

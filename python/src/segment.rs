@@ -41,6 +41,7 @@ impl Segment {
         owner: Option<u32>,
         group: Option<u32>,
         max_size: Option<u64>,
+        private_texts: bool,
     ) -> PyResult<Self> {
         use shmstat::SegmentOptions as Options;
         let options = shmstat::Segment::options().slots(SLOTS);
@@ -48,6 +49,7 @@ impl Segment {
         let options = owner.into_iter().fold(options, Options::owner);
         let options = group.into_iter().fold(options, Options::group);
         let options = max_size.into_iter().fold(options, Options::max_size);
+        let options = if private_texts { options.private_texts() } else { options };
         let segment = name.map_or_else(|| options.unnamed(), |name| options.open_or_create(name));
         let segment = segment.map_err(error::writing)?;
         let reader = Arc::new(segment.reader());

@@ -220,9 +220,24 @@ def test_variables_set_the_mode_group_and_size(folder):
         assert size * 0.99 <= shmstat.snapshot(folder / name)["segment"]["max_size"] <= size
 
 
+def test_private_texts_are_not_in_the_file_and_their_owner_reads_them(folder):
+    work = "\nwith shmstat.activity('hunter2'): shmstat.set_attribute('client', 'hunter2')"
+    python("import shmstat" + work, SHMSTAT_SEGMENT=folder / "s", SHMSTAT_PRIVATE_TEXTS="1")
+    python(f"import shmstat; shmstat.open('{folder}/t', private_texts=True)" + work)
+    python("import shmstat" + work, SHMSTAT_SEGMENT=folder / "plain")
+    for name, is_private in [("s", True), ("t", True), ("plain", False)]:
+        snapshot = shmstat.snapshot(folder / name)
+        assert (b"hunter2" not in (folder / name).read_bytes()) == is_private
+        assert snapshot["segment"]["private_texts"] == is_private
+        assert snapshot["departures"][0]["slot"]["activity"]["text"] == "hunter2"
+    with pytest.raises(ValueError, match="was created without it"):
+        shmstat.open(folder / "plain", private_texts=True)
+
+
 @pytest.mark.parametrize(
     ("variable", "value", "complaint"),
     [
+        ("SHMSTAT_PRIVATE_TEXTS", "yes", "SHMSTAT_PRIVATE_TEXTS must be 0 or 1"),
         ("SHMSTAT_MODE", "rw", "SHMSTAT_MODE must be in octal"),
         ("SHMSTAT_MODE", "440", "SHMSTAT_MODE must be in octal"),
         ("SHMSTAT_GROUP", "no-such-group", "no such group"),
@@ -258,6 +273,7 @@ def test_the_least_size_is_the_one_in_the_manual(folder):
         ("open(None)", TypeError, "name must be a str or a path"),
         ("open(path, max_size=-1)", ValueError, "max_size must be from 0"),
         ("open(path, mode='640')", TypeError, "mode must be an int"),
+        ("open(path, private_texts='no')", TypeError, "private_texts must be a bool"),
         ("open(path, owner=-1)", ValueError, "owner must be from 0"),
         ("open(path, compat='lax')", ValueError, 'compat must be "strict" or "default"'),
         ("install(compat=True)", ValueError, 'compat must be "strict" or "default"'),

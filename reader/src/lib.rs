@@ -72,7 +72,7 @@ pub use shmstat_layout::sys::OpenError;
 pub use snapshot::{
     ActivitySnapshot, Backend, Departure, Exits, KindSnapshot, Process, ProcessSnapshot,
     ProgressSnapshot, SegmentInfo, SeriesSnapshot, Share, Shortages, SkippedKind, SlotSnapshot,
-    Snapshot, StateSnapshot, SwitchedOff, TaskPhase, TaskSnapshot,
+    Snapshot, StateSnapshot, SwitchedOff, TaskPhase, TaskSnapshot, Texts,
 };
 pub use usage::Usage;
 pub use waits::WaitInfo;

@@ -13,10 +13,10 @@ use shmstat_layout::state::lookup;
 use shmstat_layout::sys::{Access, Location, SegmentFile};
 
 use crate::extent::FileExtent;
-use crate::session::Session;
+use crate::session::{self, Session};
 use crate::{
     CachedView, Definition, Error, KindSnapshot, ProcessSnapshot, SeriesSnapshot, SkippedKind,
-    Snapshot, Space, Value, data,
+    Snapshot, Space, Texts, Value, data,
 };
 
 /// A segment, mapped read-only. It can be shared between threads, and kept across `fork`.
@@ -244,6 +244,11 @@ impl Reader {
     /// reading the old one; open the name again to follow it.
     pub fn is_unlinked(&self) -> bool {
         self.file.is_unlinked()
+    }
+
+    /// Whether this reader gets the segment's texts, or they are withheld from its user.
+    pub fn texts(&self) -> Texts {
+        session::texts(self.file.geometry())
     }
 
     fn query(&self, name: &str, query: Query) -> Result<Option<KindSnapshot>, Error> {

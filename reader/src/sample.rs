@@ -79,6 +79,8 @@ pub fn snapshot() -> Snapshot {
             unconfirmed_exits: 0,
             outdated_processes: 0,
             switched_off: SwitchedOff::default(),
+            private_texts: false,
+            texts: Texts::Shown,
         },
         slots: Vec::new(),
         departures: Vec::new(),

@@ -154,7 +154,7 @@ impl<'a> Session<'a> {
             shares,
             overflow: series.member.is_reserved(),
             labels: series.labels,
-            text: series.text,
+            text: series.text.map(|text| self.open(text)).filter(|text| !text.is_empty()),
             created_at: system_time(own.created_at),
             reset_at: latest(own.reset_at, kind.reset_at),
             extremes_reset_at: latest(own.extremes_reset_at, kind.extremes_reset_at),
@@ -241,14 +241,18 @@ impl<'a> Session<'a> {
             started_at: clock.at(slot.tenant.taken_at),
             role: self.name(slot.tenant.role)?,
             activity: slot.activity.map(|activity| ActivitySnapshot {
-                text: activity.text,
+                text: self.open(activity.text),
                 truncated: activity.truncated,
                 since: clock.at(activity.since),
                 ended: activity.ended,
             }),
             waits: slot.waits.iter().map(|&wait| self.name(wait)).collect::<Result<_>>()?,
             last_wait: (slot.last_wait != 0).then(|| self.name(slot.last_wait)).transpose()?,
-            attributes: slot.attributes,
+            attributes: slot
+                .attributes
+                .into_iter()
+                .map(|(name, value)| (name, self.open(value)))
+                .collect(),
             progress: slot.progress.map(|progress| ProgressSnapshot {
                 name: progress.name,
                 phase: progress.phase,
@@ -264,6 +268,10 @@ impl<'a> Session<'a> {
             polling: slot.polling.borrower(),
             unsettled: slot.unsettled,
         })
+    }
+
+    fn open(&self, stored: String) -> String {
+        self.view.geometry().secrecy.open(stored)
     }
 
     fn name(&mut self, id: NameId) -> Result<String> {
@@ -311,12 +319,18 @@ fn segment_info(extent: &FileExtent, census: &Census) -> Result<SegmentInfo> {
         backend: if is_portable { Backend::Portable } else { Backend::Linux },
         unconfirmed_exits: census.unconfirmed as u32,
         outdated_processes: outdated.count() as u32,
+        private_texts: !geometry.secrecy.is_plain(),
+        texts: texts(geometry),
         switched_off: SwitchedOff {
             activities: Switch::Activities.is_off(header),
             waits: Switch::Waits.is_off(header),
             kinds: Kind::switched_off(extent.view())?,
         },
     })
+}
+
+pub(crate) fn texts(geometry: &header::Geometry) -> Texts {
+    if geometry.secrecy.is_locked() { Texts::Withheld } else { Texts::Shown }
 }
 
 pub(crate) fn process(slot: &SlotData, clock: Clock) -> Process {

@@ -8,7 +8,7 @@ use shmstat_layout::state::polling::Phase;
 
 #[cfg(feature = "files")]
 use crate::files::text;
-use crate::{Definition, Value};
+use crate::{Definition, Value, data};
 
 /// An owned, immutable copy of what a reader saw.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +42,41 @@ impl Snapshot {
     pub fn age(&self, time: SystemTime) -> Duration {
         self.taken_at.duration_since(time).unwrap_or_default()
     }
+
+    /// The same without the texts that can hold secrets. Activities and the values of attributes
+    /// are empty, in departures too. Series have no text, and kinds' own data is gone. Label values,
+    /// and the names of attributes, jobs and phases, stay.
+    #[must_use]
+    pub fn without_secrets(mut self) -> Self {
+        let departed = self.departures.iter_mut().map(|departure| &mut departure.slot);
+        for slot in self.slots.iter_mut().chain(departed) {
+            slot.attributes.iter_mut().for_each(|(_, value)| value.clear());
+            if let Some(activity) = &mut slot.activity {
+                (activity.text, activity.truncated) = (String::new(), false);
+            }
+        }
+        self.kinds.retain(|kind| kind.definition.name != data::KIND);
+        let series = self.kinds.iter_mut().flat_map(|kind| &mut kind.series);
+        series.for_each(|series| series.text = None);
+        self.segment.texts = Texts::Removed;
+        self
+    }
+}
+
+/// Whether a snapshot has its texts: activities, the values of attributes, the texts of series, and
+/// kinds' own data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "files", serde(rename_all = "lowercase"))]
+#[non_exhaustive]
+pub enum Texts {
+    /// It has.
+    #[default]
+    Shown,
+    /// They are empty, because the segment keeps them from the user who read it.
+    Withheld,
+    /// They are empty, because [`Snapshot::without_secrets`] has taken them out.
+    Removed,
 }
 
 /// One live process: what it is doing, and what it has counted. See [`Reader::process`](crate::Reader::process).
@@ -161,6 +196,12 @@ pub struct SegmentInfo {
     /// What its workers have been told not to record.
     #[cfg_attr(feature = "files", serde(default))]
     pub switched_off: SwitchedOff,
+    /// Whether it was created so that only its owner and root can read its texts.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub private_texts: bool,
+    /// Whether this snapshot has them.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub texts: Texts,
 }
 
 /// What a segment's workers have been told not to record.
@@ -403,7 +444,8 @@ pub struct Shortages {
     pub labels: u64,
     /// Values refused: NaN, out of range, or a negative increment.
     pub values: u64,
-    /// Waits, attributes and counters of jobs that a slot had no room for.
+    /// Waits, attributes and counters of jobs that a slot had no room for, and texts that a writer had
+    /// no key for.
     pub slot_details: u64,
 }
 

@@ -55,6 +55,7 @@ impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let name = &self.segment;
         let reader = source::segment(name)?;
+        source::warn_of_texts(reader.texts());
         let mut moments = reader.history()?;
         let Some(newest) = moments.last().map(|moment| moment.time) else {
             bail!("no sampler has kept a history in segment {name:?}; start `shmstat sample`");

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
-use shmstat_reader::{Backend, KindSnapshot, SegmentInfo, Snapshot};
+use shmstat_reader::{Backend, KindSnapshot, SegmentInfo, Snapshot, Texts};
 
 use crate::table::{Column, Table};
 use crate::{json, source, units};
@@ -63,6 +63,14 @@ fn write_segment(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     if !off.is_empty() {
         row("Switched off", off);
     }
+    match segment.texts {
+        Texts::Shown if segment.private_texts => {
+            row("Texts", "private to the owner and root".into())
+        }
+        Texts::Shown => {}
+        Texts::Withheld => row("Texts", "withheld: private to the owner and root".into()),
+        _ => row("Texts", "withheld: the file was saved without secrets".into()),
+    }
     row("Processes", segment.processes.to_string());
     row("Exits", format!("{} orderly, {} unexplained", exits.orderly, exits.unexplained));
     let short = snapshot.shortages.iter().any(|(_, count)| count > 0);
@@ -115,7 +123,9 @@ fn meaning(shortage: &str) -> &'static str {
         "series" => "updates went to an overflow series; see shmstat limit",
         "labels" => "labels were too long or did not fit; updates went to an overflow series",
         "values" => "values were refused: NaN, out of range, or a negative increment",
-        "slot_details" => "a slot had no room for a wait, an attribute or a counter of a job",
+        "slot_details" => {
+            "a slot had no room for a wait, an attribute or a counter of a job, or a writer no key for a text"
+        }
         _ => "",
     }
 }

@@ -26,6 +26,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
         let snapshot = source::read(&self.source, &source::without_kinds())?;
+        source::warn_of_texts(snapshot.segment.texts);
         let (slots, threads) = (snapshot.slots.iter(), Threads::of(&snapshot));
         let slots = slots.map(|slot| {
             let mut row = slot_json(&snapshot, slot);

@@ -23,6 +23,9 @@ pub struct Args {
     /// Keep each live process's share too
     #[arg(long)]
     per_process: bool,
+    /// Leave out activities, attribute values, series texts and kinds' own data
+    #[arg(long)]
+    without_secrets: bool,
     /// Replace FILE only if it is from this segment, or this segment was restored from it; leave out transient kinds
     #[arg(long)]
     checkpoint: bool,
@@ -40,7 +43,7 @@ impl Args {
         let file = &self.file;
         if file == Path::new("-") {
             ensure!(!self.checkpoint && self.every.is_none(), "a checkpoint needs a file, not -");
-            return Ok(source::read(&self.source, &options)?.write_json(out)?);
+            return Ok(self.read(&options)?.write_json(out)?);
         }
         if is_segment(file) {
             bail!("cannot save snapshot file {file:?}: that is a segment; choose another name");
@@ -55,12 +58,25 @@ impl Args {
             source::refuse_snapshot_file(&self.source)?;
             return self.keep_saving(out, interval, &options);
         }
-        let snapshot = source::read(&self.source, &options)?;
+        let snapshot = self.read(&options)?;
         match self.checkpoint {
             true => snapshot.save_checkpoint(file)?,
             false => snapshot.save(file)?,
         }
         Ok(self.report(out, &snapshot)?)
+    }
+
+    fn read(&self, options: &SnapshotOptions) -> Result<Snapshot> {
+        let snapshot = source::read(&self.source, options)?;
+        // A checkpoint is refused instead.
+        if !self.without_secrets && !self.checkpoint {
+            source::warn_of_texts(snapshot.segment.texts);
+        }
+        Ok(self.strip(snapshot))
+    }
+
+    fn strip(&self, snapshot: Snapshot) -> Snapshot {
+        if self.without_secrets { snapshot.without_secrets() } else { snapshot }
     }
 
     fn report(&self, out: &mut dyn Write, saved: &Snapshot) -> io::Result<()> {
@@ -129,6 +145,7 @@ impl Args {
                 snapshot
             }
         };
+        let snapshot = self.strip(snapshot);
         snapshot.save_checkpoint(&self.file)?;
         Ok(snapshot)
     }

@@ -38,6 +38,7 @@ impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let mut snapshot = self.selection.read(&self.source, self.per_process)?;
         self.selection.apply(&mut [&mut snapshot])?;
+        source::warn_of_texts(snapshot.segment.texts);
         self.group(&mut snapshot.kinds)?;
         self.order(&mut snapshot.kinds)?;
         if self.json {

@@ -8,6 +8,7 @@ mod inspect;
 mod metrics;
 mod profile;
 mod scraping;
+mod secrets;
 mod serve;
 mod support;
 mod switches;

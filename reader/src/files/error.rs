@@ -42,6 +42,9 @@ pub enum FileErrorKind {
         "the data of kind {0:?} lacks parts: it kept changing, or some were removed and it must be set again"
     )]
     TornData(String),
+    /// A checkpoint would have lost the texts of series and kinds' own data, unasked.
+    #[error("the segment's texts are withheld from this user, so a checkpoint would lose them")]
+    TextsWithheld,
 }
 
 impl FileError {
@@ -67,6 +70,7 @@ impl FileError {
             (FileErrorKind::Incomplete(_) | FileErrorKind::TornData(_), _) => {
                 "until then the last checkpoint stays"
             }
+            (FileErrorKind::TextsWithheld, _) => "run as its owner, or save without secrets",
             (_, true) => "move it away, or save under another name",
             (FileErrorKind::Foreign, false) => "use a file written by `shmstat save`",
             (_, false) => "use another copy",

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Departure, Exits, KindSnapshot, SegmentInfo, Shortages, SkippedKind, SlotSnapshot, Snapshot,
-    data,
+    Texts, data,
 };
 pub use error::{FileError, FileErrorKind};
 use kind::KindRecord;
@@ -82,13 +82,17 @@ impl Snapshot {
     /// Like [`save`](Self::save), but replaces only a file whose totals this snapshot carries on:
     /// one saved from the same segment, or the one that the segment was restored from. So a server
     /// that has started empty by mistake cannot destroy the totals that it should have restored.
-    /// For the same reason, it refuses a snapshot that has [`skipped`](Self::skipped) a kind.
+    /// For the same reason, it refuses a snapshot that has [`skipped`](Self::skipped) a kind, and
+    /// one whose texts were withheld, unless it is saved [`without_secrets`](Self::without_secrets).
     ///
     /// Kinds that are [`transient`](crate::Definition::transient) are left out.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let path = path.as_ref();
         if let Some(skipped) = self.skipped.first() {
             return Err(FileErrorKind::Incomplete(skipped.clone()).saving(path));
+        }
+        if self.segment.texts == Texts::Withheld {
+            return Err(FileErrorKind::TextsWithheld.saving(path));
         }
         if let Some(kind) = self.kind(data::KIND).and_then(|kind| data::torn(&kind.series).pop()) {
             return Err(FileErrorKind::TornData(kind).saving(path));

@@ -66,7 +66,7 @@ impl Reader {
                     task: glance.phase.map(TaskPhase::of),
                     activity_truncated: activity.as_ref().is_some_and(|past| past.truncated),
                     activity_age: activity.as_ref().map(|past| Duration::from_nanos(past.age)),
-                    activity: activity.map(|past| past.text),
+                    activity: activity.map(|past| view.geometry().secrecy.open(past.text)),
                 })
             };
             let moment = |history::Moment { time, busy, idle, slots }| {

@@ -206,7 +206,7 @@ impl Sums {
         let mut key = Some(Key {
             glance,
             process: by_process.then_some(process.attach_id),
-            activity: activity.map(|activity| activity.text),
+            activity: activity.map(|activity| view.geometry().secrecy.open(activity.text)),
         });
         if rows.len() >= DETAILED_ROWS && !self.positions.contains_key(&key) {
             key = Some(Key { glance, process: None, activity: None });

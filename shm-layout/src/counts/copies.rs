@@ -66,6 +66,11 @@ impl Ids {
     #[inline(never)]
     fn next_entry(&self, entries: Words, mut at: usize, shape: Shape) -> Option<usize> {
         let (bits, first, step) = (self.bits.as_slice(), self.first, shape.words());
+        // Reading one series is common enough for a loop of its own.
+        if self.list.len() == 1 {
+            let mut rest = Words(entries.0.get(at..)?).records(step);
+            return rest.position(|entry| entry::series_id(entry) == first).map(|n| at + n * step);
+        }
         while at < entries.0.len() {
             let bit = entry::series_id(Words(&entries.0[at..])).wrapping_sub(first);
             if bits.get(bit / 64).is_some_and(|bits| bits & 1 << (bit % 64) != 0) {

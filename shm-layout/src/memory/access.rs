@@ -1,5 +1,6 @@
 //! The two roles in which a process reaches a segment: [`View`] reads, [`Writer`] also stores.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::ops::Deref;
@@ -7,8 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::memory::header::{self, Geometry};
 use crate::memory::identity::Life;
+use crate::memory::shortage::Shortage;
 use crate::memory::word::{Word, Words};
 use crate::model::fault::{Fault, Result};
+use crate::model::limits::MAX_TEXT_BYTES;
 
 const OUTSIDE: Fault = Fault::Damaged("an address lies outside the heap");
 
@@ -187,6 +190,20 @@ pub struct Writer<'a> {
     pub(crate) host: &'a dyn Host,
     pub(crate) resigned: Resigned,
     reclaim: Reclaim,
+}
+
+impl Writer<'_> {
+    /// A series' text as it is to be stored: cut to its limit, and sealed if need be.
+    pub(crate) fn series_text(self, text: &str) -> Cow<'_, str> {
+        let (text, secrecy) =
+            (&text[..text.floor_char_boundary(MAX_TEXT_BYTES)], &self.geometry().secrecy);
+        if secrecy.is_plain() || text.is_empty() {
+            return text.into();
+        } else if secrecy.is_locked() {
+            Shortage::SlotDetails.count(self.writable(self.header()));
+        }
+        secrecy.seal(self.id.get(), text, MAX_TEXT_BYTES, str::to_owned).into()
+    }
 }
 
 /// What a writer calls when it is out of room: `reclaim::fold`. That needs every layer, and the heap

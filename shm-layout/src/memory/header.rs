@@ -16,11 +16,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use siphasher::sip::SipHasher13;
 
 use crate::memory::word::{Word, Words, store_all};
+use crate::model::secrecy::{Key, Secrecy};
 
-/// The format that every segment starts in. It moves on only when it needs to: see `upgrade`.
+/// The format that a segment with plain texts starts in. It moves on only when it needs to: see `upgrade`.
 pub const FIRST_FORMAT: u64 = 1;
 /// The newest format that this code understands.
-pub const KNOWN_FORMAT: u64 = 2;
+pub const KNOWN_FORMAT: u64 = 3;
+/// The format whose programs seal and open texts. Older ones would store secrets as they are, and
+/// save sealed texts to a checkpoint in place of the real ones.
+const SEALED_TEXTS: u64 = 3;
 /// The first word of every segment.
 pub const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"shmstat\0");
 
@@ -49,6 +53,7 @@ const VERSION: usize = 1;
 const LOWEST_READER: usize = 2;
 const LOWEST_WRITER: usize = 3;
 const CONSTANTS: usize = 4;
+pub(crate) const KEY_FINGERPRINT: usize = 16;
 const CHECKSUM: usize = 31;
 
 // Changed by writers.
@@ -100,6 +105,8 @@ pub struct Geometry {
     pub slots: usize,
     /// How many bytes of activity text a slot keeps.
     pub activity_bytes: usize,
+    /// How texts are kept. The header has only a fingerprint of the key.
+    pub secrecy: Secrecy,
     pub(crate) max_chunks: usize,
     pub(crate) pins: usize,
     pub(crate) fold_log: usize,
@@ -131,6 +138,7 @@ impl Geometry {
             created_at,
             slots: slots as usize,
             activity_bytes: activity_bytes as usize,
+            secrecy: Secrecy::Plain,
             max_chunks: max_words.saturating_sub(heap) / CHUNK_WORDS,
             pins,
             fold_log,
@@ -139,6 +147,12 @@ impl Geometry {
             departures,
             heap,
         }
+    }
+
+    /// The same, with texts that are sealed with `key`.
+    #[must_use]
+    pub fn sealed(self, key: Key) -> Self {
+        Self { version: SEALED_TEXTS, secrecy: Secrecy::Keyed(key), ..self }
     }
 
     /// The length in words of the segment when its heap has `chunks` chunks.
@@ -168,13 +182,14 @@ impl Geometry {
 
     /// Turns zeroed memory into an empty segment.
     pub fn write(&self, header: &[Word]) {
-        let start = [MAGIC_VALUE, self.version, FIRST_FORMAT, FIRST_FORMAT];
+        let lowest = if self.secrecy.is_plain() { FIRST_FORMAT } else { SEALED_TEXTS };
+        let start = [MAGIC_VALUE, self.version, lowest, lowest];
         let identity = [self.id as u64, (self.id >> 64) as u64, self.created_at];
         let sizes = [self.slots, self.activity_bytes, self.max_chunks];
         let regions = self.regions().map(|(start, _)| start);
         let rest = sizes.into_iter().chain(regions).chain([self.heap]);
         let constants = start.into_iter().chain(identity).chain(rest.map(|n| n as u64));
-        store_all(header, constants);
+        store_all(header, constants.chain(self.secrecy.fingerprint()));
         write_checksum(header);
     }
 
@@ -195,6 +210,7 @@ impl Geometry {
             created_at: constant(2),
             slots: size(3),
             activity_bytes: size(4),
+            secrecy: Secrecy::from_fingerprint([0, 1].map(|word| header[KEY_FINGERPRINT + word])),
             max_chunks: size(5),
             pins: size(6),
             fold_log: size(7),

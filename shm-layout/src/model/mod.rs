@@ -9,6 +9,7 @@ pub mod field_type;
 pub mod key;
 pub mod limits;
 pub mod merge;
+pub mod secrecy;
 pub mod shape;
 pub(crate) mod sum;
 pub mod validate;

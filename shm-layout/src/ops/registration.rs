@@ -13,7 +13,7 @@ use crate::memory::word::{Word, fence};
 use crate::model::definition::Definition;
 use crate::model::fault::{Fault, Result, TRIES};
 use crate::model::key::Key;
-use crate::model::limits::{MAX_MEMBERS, MAX_TEXT_BYTES};
+use crate::model::limits::MAX_MEMBERS;
 use crate::model::merge::{Merge, OLDEST_TICKET};
 use crate::model::shape::Shape;
 use crate::model::validate::all_exported_names;
@@ -170,7 +170,7 @@ impl Registration {
                 if series.would_outgrow(FEW_SERIES) {
                     heap::require_headroom(writer)?;
                 }
-                let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+                let text = &writer.series_text(text);
                 let draft = || {
                     // ORDERING(floor-raised): pairs with `evict`.
                     fence(Acquire);

@@ -9,7 +9,7 @@ use crate::memory::header;
 use crate::model::definition::Definition;
 use crate::model::fault::{Fault, Result};
 use crate::model::key::Key;
-use crate::model::limits::{MAX_MEMBERS, MAX_TEXT_BYTES};
+use crate::model::limits::MAX_MEMBERS;
 use crate::model::merge::Valid;
 use crate::model::value::Value;
 use crate::ops::registration::{self, RegisterError, Registration};
@@ -76,7 +76,7 @@ impl<'a> Restoring<'a> {
         let (writer, definition) = (*writer, &registration.version.definition);
         let region = registration.kind.open(*writer)?;
         let set = region.series();
-        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+        let text = &writer.series_text(text);
         let draft = |key| Draft { key, text, payload: 0, created_at: times.created_at };
         let series = match labels {
             Some(labels) => {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,8 +14,9 @@ use nix::unistd::linkat;
 use super::descriptor::{OpenFile, descriptor_path};
 use super::file::{self, Access, SegmentFile};
 use super::location::{Location, OpenError};
-use super::{backend, growth};
+use super::{backend, growth, key_file};
 use crate::memory::header::Geometry;
+use crate::model::secrecy::{Key, Secrecy};
 
 const TEMPORARY_PREFIX: &str = ".shmstat-new-";
 /// How often another creator may get in the way before we give up.
@@ -25,6 +26,7 @@ const RACES: usize = 1000;
 pub struct NewFile {
     segment: SegmentFile,
     temporary: Option<TemporaryName>,
+    key: Option<NewKey>,
 }
 
 impl NewFile {
@@ -48,7 +50,13 @@ impl NewFile {
         segment.sparse_size = sparse_size;
         segment.extend(0, segment.geometry().words_with(0))?;
         segment.geometry().write(segment.writable_header());
-        Ok(Self { segment, temporary })
+        let key = match (location, &segment.geometry().secrecy) {
+            (Some(location), Secrecy::Keyed(key)) => {
+                Some(NewKey::new(location, segment.geometry().id, key)?)
+            }
+            _ => None,
+        };
+        Ok(Self { segment, temporary, key })
     }
 
     /// The segment, for filling before anybody can see it.
@@ -56,7 +64,7 @@ impl NewFile {
         &self.segment
     }
 
-    /// Sets who may open it. An unnamed segment is open to whoever inherits it.
+    /// Sets who may open it, and puts its key file in place. An unnamed segment is open to whoever inherits it.
     pub fn set_permissions(
         &self,
         owner: Option<u32>,
@@ -66,31 +74,8 @@ impl NewFile {
         if self.segment.location().is_none() {
             return Ok(());
         }
-        let file = self.segment.descriptor()?;
-        // First, since only its owner may do this.
-        file.set_permissions(Permissions::from_mode(mode))?;
-        // Under systemd's `SystemCallFilter=~@privileged`, even a call that changes nothing is fatal.
-        let now = file.metadata()?;
-        let (owner, group) =
-            (owner.filter(|&id| id != now.uid()), group.filter(|&id| id != now.gid()));
-        let (what, rule) = match (owner, group) {
-            (None, None) => return Ok(()),
-            (Some(owner), _) => {
-                (format!("user {owner}"), "only root, with CAP_CHOWN, can give a file away")
-            }
-            (None, Some(group)) => (format!("group {group}"), "this user must be in that group"),
-        };
-        fchown(&*file, owner, group).map_err(|error| {
-            let cause = match error.raw_os_error() {
-                Some(libc::EPERM) => rule.into(),
-                Some(libc::EINVAL) => "this user namespace has no such id".into(),
-                _ => error.to_string(),
-            };
-            OpenError::Io(io::Error::new(
-                error.kind(),
-                format!("cannot give it to {what}: {cause}"),
-            ))
-        })
+        self.key.iter().try_for_each(|key| key.publish(owner))?;
+        set_permissions(&*self.segment.descriptor()?, owner, group, mode)
     }
 
     /// Gives it its name, unless that is taken. An empty file holds nothing, and is replaced.
@@ -117,12 +102,86 @@ impl NewFile {
     }
 
     /// The finished segment.
-    pub fn into_segment(self) -> SegmentFile {
+    pub fn into_segment(mut self) -> SegmentFile {
+        self.key.iter_mut().for_each(|key| key.is_needed = true);
         // On gVisor's overlay, a lock is seen only through the name that its file was opened by.
         let name = self.temporary.as_ref().and(self.segment.location());
         let reopened = name.and_then(|name| SegmentFile::open(name, Access::WriteAnyOwner).ok());
-        reopened.filter(|file| file.kept.inode == self.segment.kept.inode).unwrap_or(self.segment)
+        let is_same = |file: &SegmentFile| {
+            file.kept.inode == self.segment.kept.inode && !file.geometry().secrecy.is_locked()
+        };
+        reopened.filter(is_same).unwrap_or(self.segment)
     }
+}
+
+/// The [key file](key_file) of a segment that is being made. It is removed again unless that gets its name.
+struct NewKey {
+    file: OpenFile,
+    temporary: Option<TemporaryName>,
+    location: Location,
+    path: PathBuf,
+    is_needed: bool,
+}
+
+impl NewKey {
+    fn new(location: &Location, id: u128, key: &Key) -> Result<Self, OpenError> {
+        SegmentFile::sweep_keys(location);
+        let (file, temporary) = create_in(location.directory())?;
+        let file = OpenFile::new(file)?;
+        // Where there are no such locks, nobody can take the file for abandoned either.
+        let _ = file.try_lock();
+        file.write_all_at(&key_file::content(location, key), 0)?;
+        let path = key_file::path(location, id);
+        Ok(Self { file, temporary, location: location.clone(), path, is_needed: false })
+    }
+
+    fn publish(&self, owner: Option<u32>) -> Result<(), OpenError> {
+        let source = self
+            .temporary
+            .as_ref()
+            .map_or_else(|| descriptor_path(&self.file), |name| name.path.clone());
+        linkat(AT_FDCWD, &source, AT_FDCWD, &self.path, AtFlags::AT_SYMLINK_FOLLOW)
+            .map_err(|errno| in_directory(self.location.directory(), errno.into()))?;
+        set_permissions(&self.file, owner, None, 0o600)
+    }
+}
+
+impl Drop for NewKey {
+    fn drop(&mut self) {
+        if !self.is_needed {
+            let _ = fs::remove_file(&self.path);
+        }
+        // A child that another thread has forked meanwhile shares the lock.
+        let _ = self.file.unlock();
+    }
+}
+
+fn set_permissions(
+    file: &File,
+    owner: Option<u32>,
+    group: Option<u32>,
+    mode: u32,
+) -> Result<(), OpenError> {
+    // First, since only its owner may do this.
+    file.set_permissions(Permissions::from_mode(mode))?;
+    // Under systemd's `SystemCallFilter=~@privileged`, even a call that changes nothing is fatal.
+    let now = file.metadata()?;
+    let (owner, group) = (owner.filter(|&id| id != now.uid()), group.filter(|&id| id != now.gid()));
+    let (what, rule) = match (owner, group) {
+        (None, None) => return Ok(()),
+        (Some(owner), _) => {
+            (format!("user {owner}"), "only root, with CAP_CHOWN, can give a file away")
+        }
+        (None, Some(group)) => (format!("group {group}"), "this user must be in that group"),
+    };
+    fchown(file, owner, group).map_err(|error| {
+        let cause = match error.raw_os_error() {
+            Some(libc::EPERM) => rule.into(),
+            Some(libc::EINVAL) => "this user namespace has no such id".into(),
+            _ => error.to_string(),
+        };
+        OpenError::Io(io::Error::new(error.kind(), format!("cannot give it to {what}: {cause}")))
+    })
 }
 
 fn create_in(directory: &Path) -> Result<(File, Option<TemporaryName>), OpenError> {

@@ -11,11 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use nix::unistd::geteuid;
 
-use super::backend;
 use super::descriptor::{Descriptor, Kept, OpenFile, closed, inode};
 use super::location::{Location, OpenError};
 use super::mapping::Mapping;
 use super::pids::PidNamespace;
+use super::{backend, key_file};
 use crate::memory::access::{AttachId, Extent, Host, View, Windows, Writer};
 use crate::memory::header::{self, Geometry};
 use crate::memory::word::{Word, Words};
@@ -79,7 +79,8 @@ impl SegmentFile {
             start.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
         let header =
             words.as_slice().try_into().map_err(|_| OpenError::Truncated(start.len() as u64))?;
-        let geometry = Geometry::read(header, writable)?;
+        let mut geometry = Geometry::read(header, writable)?;
+        key_file::unlock(&mut geometry.secrecy, location, geometry.id)?;
         // The file grows before the header says so.
         let size = file.metadata()?.len();
         if size < geometry.words_with(header[header::CHUNKS] as usize) as u64 * 8 {
@@ -89,9 +90,23 @@ impl SegmentFile {
     }
 
     /// Removes the file at `location` if it is empty or starts as a segment does, however damaged.
+    /// Its key file goes too.
     pub fn unlink(location: &Location, access: Access) -> Result<(), OpenError> {
-        open_start(location, access)?;
-        remove(location.path())
+        let (_, start) = open_start(location, access)?;
+        remove(location.path())?;
+        if start.as_chunks::<8>().0.get(header::KEY_FINGERPRINT).is_some_and(|word| *word != [0; 8])
+        {
+            Self::sweep_keys(location);
+        }
+        Ok(())
+    }
+
+    /// Removes the key files of the segments that have had this name, or were to have it.
+    pub(super) fn sweep_keys(location: &Location) {
+        key_file::sweep(location, |id| match Self::open(location, Access::Read) {
+            Ok(there) => there.geometry().id == id,
+            Err(error) => !matches!(error, OpenError::NotFound | OpenError::Truncated(0)),
+        });
     }
 
     /// The segment's constants.

@@ -21,6 +21,7 @@ mod descriptor;
 mod file;
 mod fork;
 mod growth;
+mod key_file;
 mod location;
 mod mapping;
 mod pids;

@@ -51,6 +51,7 @@ impl Segment {
             segment: Some(self.clone()),
             reader: self.reader(),
             sources: Vec::new(),
+            without_secrets: false,
         }
     }
 }
@@ -64,6 +65,7 @@ pub struct CheckpointOptions {
     segment: Option<Segment>,
     reader: Reader,
     sources: Vec<(String, Source)>,
+    without_secrets: bool,
 }
 
 impl CheckpointOptions {
@@ -81,10 +83,22 @@ impl CheckpointOptions {
         self
     }
 
+    /// Leaves out what [`Snapshot::without_secrets`](crate::Snapshot::without_secrets) does. The totals
+    /// can be restored all the same. Kinds' own data is among that, so this excludes [`data`](Self::data).
+    pub fn without_secrets(self) -> Self {
+        Self { without_secrets: true, ..self }
+    }
+
     /// See [`Segment::checkpoint`].
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let stored = self.store_data();
-        self.reader.snapshot()?.save_checkpoint(path)?;
+        if self.without_secrets && !self.sources.is_empty() {
+            let cause =
+                "a checkpoint without secrets holds no kind's own data; drop one of the two";
+            return Err(Error::invalid("checkpoint options", cause));
+        }
+        let (stored, snapshot) = (self.store_data(), self.reader.snapshot()?);
+        if self.without_secrets { snapshot.without_secrets() } else { snapshot }
+            .save_checkpoint(path)?;
         stored
     }
 

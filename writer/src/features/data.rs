@@ -9,7 +9,7 @@ use shmstat_layout::ops::admin::Admin;
 use shmstat_layout::ops::registration::Registration;
 use shmstat_layout::sys;
 use shmstat_reader::data::{self, Stored};
-use shmstat_reader::{Snapshot, SnapshotOptions};
+use shmstat_reader::{Snapshot, SnapshotOptions, Texts};
 
 use crate::error::Error;
 use crate::segment::handle::Segment;
@@ -83,6 +83,10 @@ impl Segment {
             (|name: &str| name == kind || name == data::KIND, [(data::OWNER, kind)]);
         let found =
             self.reader().snapshot_with(&SnapshotOptions::new().kinds(&wanted).labels(&labels))?;
+        if found.segment.texts == Texts::Withheld {
+            let cause = "the segment's texts are private; run as its owner";
+            return Err(Error::invalid(format!("use of the data of kind {kind:?}"), cause));
+        }
         match found.skipped.iter().find(|skipped| skipped.name == data::KIND) {
             Some(skipped) => {
                 Err(Error::invalid(format!("data of kind {kind:?}"), skipped.to_string()))

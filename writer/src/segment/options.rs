@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use shmstat_layout::memory::header::{Geometry, MAX_ACTIVITY_BYTES, MAX_SIZE, MAX_SLOTS};
+use shmstat_layout::model::secrecy::{KEY_BYTES, Key};
 use shmstat_layout::sys::{self, Access, Location, NewFile, SegmentFile};
 use shmstat_reader::{OpenError, Snapshot};
 
@@ -72,6 +73,7 @@ pub struct SegmentOptions {
     owner: Option<u32>,
     group: Option<u32>,
     any_owner: bool,
+    private_texts: bool,
     restore: Option<Origin>,
 }
 
@@ -85,6 +87,7 @@ impl Default for SegmentOptions {
             owner: None,
             group: None,
             any_owner: false,
+            private_texts: false,
             restore: None,
         }
     }
@@ -125,6 +128,16 @@ impl SegmentOptions {
         Self { group: Some(gid), ..self }
     }
 
+    /// Lets only the segment's owner and root read its texts: activities, the values of attributes,
+    /// the texts of series, and kinds' own data. Others who may read it see all the rest.
+    ///
+    /// Texts are stored encrypted, and the key is in a private file beside the segment. A process
+    /// that can open the segment but not that file stores no texts. Opening a segment that was
+    /// created without this option is an error, since its texts would be there for all to read.
+    pub fn private_texts(self) -> Self {
+        Self { private_texts: true, ..self }
+    }
+
     /// Opens an existing segment whoever owns it.
     ///
     /// Otherwise, in a directory where anybody can create files, only one that belongs to this
@@ -153,9 +166,7 @@ impl SegmentOptions {
     /// See [`Segment::open`].
     pub fn open(&self, name_or_path: impl AsRef<OsStr>) -> Result<Segment, Error> {
         let location = locate(name_or_path.as_ref())?;
-        Segment::attach(
-            SegmentFile::open(&location, self.access()).map_err(failed("open", &location))?,
-        )
+        self.join(SegmentFile::open(&location, self.access()).map_err(failed("open", &location))?)
     }
 
     /// See [`Segment::create`].
@@ -172,7 +183,7 @@ impl SegmentOptions {
         for _ in 0..RACES {
             match SegmentFile::open(&location, self.access()) {
                 Err(OpenError::NotFound | OpenError::Truncated(0)) => {}
-                opened => return Segment::attach(opened.map_err(failed("open", &location))?),
+                opened => return self.join(opened.map_err(failed("open", &location))?),
             }
             match self.create(&name_or_path) {
                 Err(Error::Open { cause: OpenError::Exists, .. }) => {}
@@ -204,6 +215,19 @@ impl SegmentOptions {
         Segment::attach(self.build(None)?.into_segment())
     }
 
+    fn join(&self, file: SegmentFile) -> Result<Segment, Error> {
+        if self.private_texts && file.geometry().secrecy.is_plain() {
+            return Err(Error::invalid(
+                "segment option private_texts",
+                format!(
+                    "segment {:?} was created without it; stop the server and remove the segment, or rebuild it with `shmstat restore --private-texts`",
+                    file.name()
+                ),
+            ));
+        }
+        Segment::attach(file)
+    }
+
     fn access(&self) -> Access {
         if self.any_owner { Access::WriteAnyOwner } else { Access::Write(self.owner) }
     }
@@ -211,7 +235,15 @@ impl SegmentOptions {
     fn build(&self, location: Option<&Location>) -> Result<NewFile, Error> {
         let failed =
             |cause| Error::Open { action: "create", segment: Location::name(location), cause };
-        let geometry = self.geometry(sys::random().map_err(|error| failed(error.into()))?)?;
+        let random = || sys::random().map_err(|error| failed(error.into()));
+        let mut geometry = self.geometry(random()?)?;
+        if self.private_texts {
+            let mut key = Key([0; KEY_BYTES]);
+            for part in key.0.as_chunks_mut().0 {
+                *part = random()?.to_le_bytes();
+            }
+            geometry = geometry.sealed(key);
+        }
         let new = NewFile::new(location, geometry).map_err(failed)?;
         self.restore.iter().try_for_each(|origin| origin.restore(new.segment()))?;
         new.set_permissions(self.owner, self.group, self.mode).map_err(failed)?;

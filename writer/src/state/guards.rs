@@ -12,6 +12,7 @@ use crate::local::opened::Opened;
 use crate::local::owner::{Access, Owner};
 use crate::local::task_slot::TaskWaitGuard;
 use crate::local::thread_slot::{ThreadSlot, WaitGuard};
+use crate::state::sealing::sealed;
 use crate::values::open_guards::GuardId;
 
 /// An activity in progress. When it is dropped, the slot shows the activity that it interrupted, or
@@ -41,7 +42,9 @@ impl<O: Owner> ActivityGuard<O> {
             // The slot still shows that there is work.
             true => ("", sys::coarse_clock()),
         };
-        Self { id: owner.with_slot(|slot, guards| guards.begin_activity(slot, text, since)), owner }
+        let begin =
+            |text: &str| owner.with_slot(|slot, guards| guards.begin_activity(slot, text, since));
+        Self { id: sealed(opened, text, begin), owner }
     }
 }
 
@@ -116,9 +119,11 @@ impl<O: Owner> Drop for ProgressGuard<O> {
 
 /// Sets or removes an attribute, and counts it if there is no room.
 pub(crate) fn set_attribute(owner: &impl Owner, opened: &Opened, name: &str, value: Option<&str>) {
-    let set = |access: &mut Access| access.parts().0.set_attribute(name, value);
-    let set = |mut access: Access| set(&mut access) || access.extend(opened) && set(&mut access);
-    if owner.access(set) == Some(false) {
+    let store = |text: &str| {
+        let set = |access: &mut Access| access.parts().0.set_attribute(name, value.and(Some(text)));
+        owner.access(|mut access| set(&mut access) || access.extend(opened) && set(&mut access))
+    };
+    if sealed(opened, value.unwrap_or_default(), store) == Some(false) {
         opened.count(Shortage::SlotDetails);
     }
 }

@@ -14,6 +14,7 @@ mod reading;
 mod redeploys;
 mod resets;
 mod restores;
+mod secrets;
 mod segments;
 mod slots;
 mod switches;

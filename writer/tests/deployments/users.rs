@@ -52,6 +52,38 @@ fn a_root_masters_workers_record_as_another_user_and_a_group_may_only_read() {
 }
 
 #[test]
+fn private_texts_are_for_the_owner_and_root_and_the_group_sees_the_rest() {
+    use shmstat::reader::Texts;
+
+    as_root(|| {
+        let shop = Shop::of(options().private_texts().open_or_create("shop").unwrap());
+        // One inherits the key, and one has to read it.
+        let _workers = [false, true].map(|opens| {
+            linger(|| {
+                become_user(WWW, &[]);
+                let segment =
+                    if opens { Segment::open("shop").unwrap() } else { shop.segment.clone() };
+                shop.count(1);
+                std::mem::forget(segment.activity("hunter2"));
+                std::mem::forget(segment);
+            })
+        });
+        let sees = |texts, text: &str| {
+            let snapshot = Reader::open("shop").unwrap().snapshot().unwrap();
+            let activities = snapshot.slots.iter().filter_map(|slot| slot.current_activity());
+            assert_eq!(Vec::from_iter(activities.map(|activity| &activity.text)), [text; 2]);
+            assert_eq!((snapshot.segment.texts, live_and_exited(&snapshot)), (texts, (2, 0)));
+            assert_eq!(shmstat::reader::list().unwrap(), ["shop"]);
+        };
+        sees(Texts::Shown, "hunter2");
+        as_user(WWW, &[], || sees(Texts::Shown, "hunter2"));
+        as_user(EXPORTER, &[MONITORING], || sees(Texts::Withheld, ""));
+        as_user(WWW, &[], || Segment::unlink("shop").unwrap());
+        assert_eq!(std::fs::read_dir("/dev/shm").unwrap().count(), 0);
+    });
+}
+
+#[test]
 fn workers_that_were_not_given_the_segment_count_through_the_descriptor_that_they_inherit() {
     as_root(|| {
         let shop = Shop::at("shop");

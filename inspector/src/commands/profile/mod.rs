@@ -79,6 +79,9 @@ pub fn stack(row: &ProfileRow) -> Vec<&str> {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let source = Source::open(&self.source)?;
+        if let Source::Segment(reader) = &source {
+            source::warn_of_texts(reader.texts());
+        }
         self.flamegraph.as_deref().map(flame::check_destination).transpose()?;
         let mut profile = match source {
             Source::Segment(reader) if !self.stored && self.other.is_none() => {

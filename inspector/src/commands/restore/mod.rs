@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 use shmstat::{Error, OpenError, Reader, Segment, SegmentOptions, Snapshot};
+use shmstat_reader::Texts;
 
 use crate::{admin, json, source, text, units};
 use access::Access;
@@ -36,6 +37,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     #[arg(value_parser = |text: &str| parse_size::Config::new().with_binary().parse_size(text))]
     max_size: Option<u64>,
+    /// Let only its owner and root read its texts [default: as saved]
+    #[arg(long)]
+    private_texts: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -60,6 +64,7 @@ impl Args {
         let kinds = snapshot.kinds.iter().filter(|kind| !kind.definition.transient);
         let kinds = Vec::from_iter(kinds.map(|kind| kind.definition.name.clone()));
         let (taken_at, skipped) = (snapshot.taken_at, snapshot.skipped.clone());
+        let texts = snapshot.segment.texts;
         let access = self.access.settle(name, &snapshot.segment);
         let access = access.with_context(|| format!("cannot restore segment {name:?}"))?;
         match self.options(&snapshot, &access).restore(snapshot).create(name) {
@@ -70,6 +75,11 @@ impl Args {
         }
         for kind in skipped.iter().map(|kind| &kind.name) {
             text::warn(format_args!("kind {kind:?} starts from zero: the save could not read it"));
+        }
+        if texts != Texts::Shown {
+            text::warn(
+                "the file has no series texts and no kinds' own data, so the segment has none",
+            );
         }
         access.not_kept.iter().for_each(|(_, why)| text::warn(why));
         let amount = units::count(kinds.len(), "kind", "kinds");
@@ -112,7 +122,8 @@ impl Args {
         let saved = &snapshot.segment;
         // A segment reports a little less than the limit that it was given.
         let rounded = saved.max_size.div_ceil(1 << 20).saturating_mul(1 << 20);
-        Segment::options()
+        let is_private = self.private_texts || saved.private_texts;
+        if is_private { Segment::options().private_texts() } else { Segment::options() }
             .owner(access.owner)
             .group(access.group)
             .mode(access.mode)

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use shmstat_reader::prometheus::Page;
-use shmstat_reader::{Error, OpenError, Reader, Sampler, SamplerOptions, Snapshot};
+use shmstat_reader::{Error, OpenError, Reader, Sampler, SamplerOptions, Snapshot, Texts};
 
 use super::cpu::Cpu;
 use super::published::Published;
@@ -40,6 +40,9 @@ impl Target {
         };
         match this.reader() {
             Err(error @ Error::Open { cause: OpenError::BadName, .. }) => return Err(error),
+            Ok(reader) if reader.texts() == Texts::Withheld => text::warn(format_args!(
+                "the texts of segment {name:?} are withheld from this user; no metric needs them"
+            )),
             opened => this.report(opened.err().as_ref()),
         }
         Ok(this)

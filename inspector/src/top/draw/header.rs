@@ -49,6 +49,9 @@ fn identity(reading: &Reading) -> Line<'static> {
     let mut line = Line::from(span(name, STRONG));
     let oldest = snapshot.slots.iter().map(|slot| slot.process.started_at).min();
     line.extend(oldest.map(|oldest| span(format!("  up {}", ago(oldest)), PLAIN)));
+    if snapshot.segment.texts != shmstat_reader::Texts::Shown {
+        line.push_span(span("  texts withheld", WAITING));
+    }
     line.push_span(match reading.recreated_at {
         _ if snapshot.segment.unlinked => span("  removed; waiting for a new segment", ALARM),
         Some(time) if snapshot.age(time) < NEWS => {
