@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use shmstat::reader::data::{self, Stored};
 use shmstat::reader::{KindSnapshot, SlotSnapshot, SnapshotOptions, Space};
 use shmstat::{Reader, Value};
 
@@ -58,6 +59,14 @@ impl Sight {
 
     fn add_kind(&mut self, kind: &KindSnapshot, name: &dyn Fn(u32) -> &'static str) {
         let definition = &kind.definition;
+        // Its parts come and go one by one. What they add up to must not.
+        if definition.name == data::KIND {
+            for (owner, stored) in Stored::all(&kind.series) {
+                let texts = stored.texts().expect("a writer that stands still tears no data");
+                texts.into_iter().for_each(|text| self.add(format!("data of {owner}"), text));
+            }
+            return;
+        }
         let fields: Vec<&str> = definition.fields.iter().map(|field| field.name.as_str()).collect();
         self.add(&definition.name, format!("{:?} {fields:?}", definition.labels));
         self.add(format!("{} limit", definition.name), kind.series_limit.to_string());

@@ -110,3 +110,22 @@ fn restart_a_view() {
         seen[3].expect("jobs{mail}", "done=311 time=[1, 3]/311 slowest=200");
     });
 }
+
+#[test]
+fn replace_a_kinds_data() {
+    Scenario::new(&|server, steps| {
+        let segment = server.segment();
+        segment.attach_id().unwrap();
+        steps.begin();
+        segment.set_data("jobs", b"new").unwrap();
+        steps.end();
+    })
+    .past(&|path| {
+        crate::server::quiet_past(path);
+        shmstat::Segment::open(path).unwrap().set_data("jobs", b"old").unwrap();
+    })
+    .run(|seen| {
+        seen[0].expect("data of jobs", "b2xk");
+        seen[1].expect("data of jobs", "bmV3");
+    });
+}
