@@ -83,10 +83,7 @@ impl<'a> Session<'a> {
             return Ok(None);
         }
         kinds.retain(|kind| !kind.series.is_empty());
-        match slots.iter().all(|slot| slot.parked) {
-            true => slots.truncate(1),
-            false => slots.retain(|slot| !slot.parked),
-        }
+        departure::hide_parked(&mut slots);
         let clock = Clock::now();
         let slots = slots.into_iter().map(|slot| self.slot(slot, clock)).collect::<Result<_>>();
         Ok(Some(ProcessSnapshot {

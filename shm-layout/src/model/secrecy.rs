@@ -13,7 +13,8 @@
 //! of a sealed text opens to a start of the text.
 //!
 //! The serial is ChaCha20's nonce, and the keystream starts at block `attach id << 9`. No part of it is
-//! used twice: a process never repeats a serial, and a forked child has another attach id.
+//! used twice: a process never repeats a serial, and a forked child has another attach id. That
+//! holds for one file, so a copy of a segment that shares its key must not be written to.
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;

@@ -100,7 +100,7 @@ fn cell(view: View, ring: usize, number: u64) -> Words {
     view.fixed(view.geometry().departures + position * CELL_WORDS, CELL_WORDS)
 }
 
-fn slots_of(
+pub(super) fn slots_of(
     view: View,
     process: AttachId,
     indexes: impl IntoIterator<Item = usize>,
@@ -180,10 +180,7 @@ pub fn census(view: View, life_of: &mut dyn FnMut(AttachId) -> Life) -> Result<C
                 Some(&ticket) if ticket <= counted => {}
                 _ if life == Life::Alive => {
                     census.processes += usize::from(!slots.is_empty());
-                    match slots.iter().all(|slot| slot.parked) {
-                        true => slots.truncate(1),
-                        false => slots.retain(|slot| !slot.parked),
-                    }
+                    hide_parked(&mut slots);
                     census.slots.append(&mut slots);
                 }
                 _ => {
@@ -198,6 +195,14 @@ pub fn census(view: View, life_of: &mut dyn FnMut(AttachId) -> Life) -> Result<C
         }
         Ok(Try::Done(census))
     })
+}
+
+/// Leaves out a live process's parked slots, but for one if it has no other.
+pub fn hide_parked(slots: &mut Vec<SlotData>) {
+    match slots.iter().all(|slot| slot.parked) {
+        true => slots.truncate(1),
+        false => slots.retain(|slot| !slot.parked),
+    }
 }
 
 fn read_rings(view: View, exits: [u64; 2]) -> Result<Vec<Departed>> {

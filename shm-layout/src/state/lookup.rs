@@ -2,18 +2,14 @@
 
 use crate::memory::access::{AttachId, Budget, View};
 use crate::model::fault::Result;
-use crate::state::slot::{self, SlotData};
-use crate::state::{roster, slot_table};
+use crate::state::slot::SlotData;
+use crate::state::{departure, roster, slot_table};
 
 /// The slots of `process` by index, parked ones too, and then its stand-in. It may be dead.
 pub fn slots_of(view: View, process: AttachId) -> Result<Vec<SlotData>> {
-    let (mut slots, mut budget) = (Vec::new(), Budget::default());
-    for (index, _) in slot_table::owners(view).filter(|&(_, owner)| owner == process) {
-        if let Some(slot) = slot_table::read(view, index, process)? {
-            budget.spend(view, slot::body_words(view.geometry().activity_bytes))?;
-            slots.push(slot);
-        }
-    }
+    let own = slot_table::owners(view).filter(|&(_, owner)| owner == process);
+    let mut slots =
+        departure::slots_of(view, process, own.map(|(index, _)| index), &mut Budget::default())?;
     // Finding a stand-in takes a search of the heap, and beside a slot it says nothing more.
     if slots.is_empty() {
         let stand_ins = roster::stand_ins(view)?.into_iter();
