@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 
 use shmstat_layout::model::limits::MAX_MEMBERS;
 
-use crate::{Combine, Definition, Field, KindSnapshot, SeriesSnapshot};
+use crate::{Combine, Definition, Field, KindSnapshot, SeriesSnapshot, SnapshotOptions};
 
 /// The name of the kind that holds the data.
 pub const KIND: &str = "shmstat_data";
@@ -39,6 +39,11 @@ pub fn definition() -> Definition {
         // A kind needs a field. A gauge that is never set has no samples, even on the page of a
         // release that does not leave this kind out.
         .field(Field::gauge("unused", Combine::Sum))
+}
+
+/// Options for a snapshot of everything else, for a reader that has no use for megabytes of data.
+pub fn left_out() -> SnapshotOptions<'static> {
+    SnapshotOptions::new().kinds(&|name| name != KIND)
 }
 
 /// The label of part `index`, from 0, of `parts`.

@@ -1,13 +1,11 @@
 //! `shmstat reset`
 
-use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::{Result, bail};
 use glob::Pattern;
 use serde_json::json;
 use shmstat::Segment;
-use shmstat_reader::Process;
 
 use crate::admin::{self, Targets};
 use crate::source;
@@ -63,11 +61,14 @@ impl Args {
     /// The attach id and pid of the one live process that is meant.
     fn process(&self) -> Result<(u64, u32)> {
         let name = &self.name;
-        let snapshot = source::segment(name)?.snapshot_with(&source::without_kinds())?;
-        let meant = |p: &Process| Some(p.pid) == self.pid || Some(p.attach_id) == self.attach_id;
-        let processes = snapshot.slots.iter().map(|slot| slot.process).filter(meant);
-        let processes: BTreeSet<_> = processes.map(|p| (p.attach_id, p.pid)).collect();
-        match Vec::from_iter(processes)[..] {
+        let reader = source::segment(name)?;
+        let ids = self.pid.map_or(Ok(Vec::new()), |pid| reader.attach_ids(pid))?;
+        let mut processes = Vec::new();
+        for id in ids.into_iter().chain(self.attach_id) {
+            let found = reader.process(id, &source::without_kinds())?;
+            processes.extend(found.map(|found| (id, found.process.pid)));
+        }
+        match processes[..] {
             [process] => Ok(process),
             [] => bail!("segment {name:?} has no such live process; see `shmstat ps`"),
             ref several => {

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 use shmstat::{Definition, Field, Segment};
+use shmstat_test_support::eventually;
 
 use crate::support::*;
 
@@ -45,6 +46,8 @@ fn without_the_key_commands_work_and_say_that_texts_are_withheld() {
         assert!(output.code == Some(0) && output.stdout.contains(shown), "{output:?}");
         assert!(all.contains("withheld") && !all.contains("hunter2"), "{output:?}");
     }
+    let exporter = Running::start(&["serve", name, "--listen", "127.0.0.1:0"]);
+    eventually("the exporter says so", || exporter.stderr().contains("withheld").then_some(()));
     assert!(run(&["metrics", name]).contains("sql_calls_total{id=\"1\"} 77"));
     fails(&["save", name, file, "--checkpoint"], &["withheld", "without secrets"]);
     run(&["save", name, file, "--checkpoint", "--without-secrets"]);

@@ -52,7 +52,7 @@ impl Page {
 
     /// The page that `shmstat metrics` prints: every kind, shmstat's own metrics, and usage.
     pub fn read(reader: &Reader) -> Result<Self, Error> {
-        let snapshot = reader.snapshot()?;
+        let snapshot = reader.snapshot_with(&crate::data::left_out())?;
         Ok(Self::of(&snapshot).usage(&snapshot, &reader.usage()?))
     }
 

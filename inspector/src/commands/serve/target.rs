@@ -104,7 +104,7 @@ impl Target {
 
     fn read(&self) -> Result<(Arc<Reader>, Snapshot), Error> {
         let reader = self.reader()?;
-        match reader.snapshot() {
+        match reader.snapshot_with(&shmstat_reader::data::left_out()) {
             Ok(snapshot) => Ok((reader, snapshot)),
             Err(busy @ Error::Busy { .. }) => Err(busy),
             Err(error) => {

@@ -128,6 +128,20 @@ fn a_process_has_its_cpu_and_memory_on_one_row_whichever_are_listed() {
 }
 
 #[test]
+fn the_header_says_when_texts_are_withheld() {
+    let (directory, mut shop) = (tempfile::tempdir().unwrap(), Shop::new(80, 24));
+    let (path, copy) = (directory.path().join("shop"), tempfile::NamedTempFile::new().unwrap());
+    shop.segment = shmstat::Segment::options().private_texts().create(&path).unwrap();
+    shop.set_slots(slots());
+    assert!(!shop.lines()[0].contains("withheld"));
+    // The key is not beside the copy.
+    fs::copy(&path, &copy).unwrap();
+    shop.segment = shmstat::Segment::open(copy.path()).unwrap();
+    shop.set_slots(slots());
+    assert!(shop.lines()[0].contains("texts withheld"));
+}
+
+#[test]
 fn the_cursor_keeps_to_its_slot_and_the_page_to_its_process() {
     let mut shop = Shop::new(80, 24);
     assert!(selected(shop.press("j")).contains("4103"));
