@@ -69,6 +69,7 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
             type Labels<'a> = <fn(&()) -> #labels as ::shmstat::__derive::Returns<'a>>::Output;
             type Totals = #totals;
 
+            const ORIGIN: &'static str = ::core::module_path!();
             const SHAPE: ::shmstat::__derive::Shape = ::shmstat::__derive::Shape {
                 width: 0 #(+ #widths)*,
                 has_extremes: false #(|| #collectors::IS_EXTREME)*,
@@ -115,11 +116,19 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
 fn parse_kind(input: &DeriveInput, fields: &[Field]) -> Result<(String, TokenStream, TokenStream)> {
     let (mut name, mut labels, mut settings) =
         (input.ident.unraw().to_string().to_snake_case(), quote!(()), quote!());
+    let mut prefix = String::new();
     for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("kind")) {
         attribute.parse_nested_meta(|meta| {
             let key = meta.path.require_ident()?;
             match key.to_string().as_str() {
                 "name" => name = meta.value()?.parse::<LitStr>()?.value(),
+                "namespace" => {
+                    let namespace: LitStr = meta.value()?.parse()?;
+                    if namespace.value().is_empty() {
+                        return Err(Error::new(namespace.span(), "a namespace cannot be empty"));
+                    }
+                    prefix = namespace.value() + "_";
+                }
                 "labels" => labels = meta.value()?.parse::<Type>().map(|labels| quote!(#labels))?,
                 "role_label" | "transient" => settings.extend(quote!(.#key())),
                 "series_limit" => settings.extend(meta.value()?.parse::<Expr>().map(|limit| quote!(.series_limit(#limit)))?),
@@ -129,12 +138,12 @@ fn parse_kind(input: &DeriveInput, fields: &[Field]) -> Result<(String, TokenStr
                     let name = &field.ok_or_else(|| Error::new(counter.span(), "the kind has no such field"))?.name;
                     settings.extend(quote!(.evict_by(#name)));
                 }
-                _ => return Err(meta.error("expected `name`, `labels`, `role_label`, `series_limit`, `evict_by` or `transient`")),
+                _ => return Err(meta.error("expected `name`, `namespace`, `labels`, `role_label`, `series_limit`, `evict_by` or `transient`")),
             }
             Ok(())
         })?;
     }
-    Ok((name, labels, settings))
+    Ok((prefix + &name, labels, settings))
 }
 
 fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>> {
@@ -144,20 +153,28 @@ fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>>
     let (mut name, help) = (ident.unraw().to_string(), help(&field.attrs));
     let (mut buckets, mut combine) = (quote!(::shmstat::DEFAULT_BUCKETS), format_ident!("Sum"));
     let (mut settings, mut checks) = (quote!(), quote!());
-    let mut require = |key: &Ident, flag: TokenStream, sort: &str| {
-        let complaint = format!("`{key}` is only for a {sort}");
-        checks.extend(quote_spanned!(key.span()=> const _: () = ::core::assert!(#collector::#flag, #complaint);));
+    let mut require = |key: &Ident, holds: TokenStream, rule: &str| {
+        let complaint = format!("`{key}` {rule}");
+        checks.extend(
+            quote_spanned!(key.span()=> const _: () = ::core::assert!(#holds, #complaint);),
+        );
     };
     for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("field")) {
         attribute.parse_nested_meta(|meta| {
             let key = meta.path.require_ident()?;
             match key.to_string().as_str() {
                 "name" => name = meta.value()?.parse::<LitStr>()?.value(),
-                "unit" | "exported_name" => settings
-                    .extend(meta.value()?.parse::<LitStr>().map(|text| quote!(.#key(#text)))?),
+                "unit" | "exported_name" => {
+                    let text: LitStr = meta.value()?.parse()?;
+                    settings.extend(quote!(.#key(#text)));
+                    if key == "unit" && text.value() != "seconds" {
+                        let rule = "of a `Duration` is \"seconds\", in which it is stored";
+                        require(key, quote!(!#collector::IS_DURATION), rule);
+                    }
+                }
                 "buckets" => {
                     buckets = meta.value()?.parse::<Expr>().map(|bounds| quote!(#bounds))?;
-                    require(key, quote!(IS_HISTOGRAM), "`Histogram`");
+                    require(key, quote!(#collector::IS_HISTOGRAM), "is only for a `Histogram`");
                 }
                 "combine" => {
                     let how: Ident = meta.value()?.parse()?;
@@ -168,11 +185,11 @@ fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>>
                         ));
                     }
                     combine = Ident::new(&how.to_string().to_upper_camel_case(), how.span());
-                    require(key, quote!(IS_GAUGE), "`Gauge`");
+                    require(key, quote!(#collector::IS_GAUGE), "is only for a `Gauge`");
                 }
                 "outlives" => {
                     settings.extend(quote!(.outlives()));
-                    require(key, quote!(IS_GAUGE), "`Gauge`");
+                    require(key, quote!(#collector::IS_GAUGE), "is only for a `Gauge`");
                 }
                 _ => return Err(meta.error(
                     "expected `name`, `unit`, `buckets`, `combine`, `outlives` or `exported_name`",

@@ -1,7 +1,8 @@
-//! The derive macros of `shmstat`: `kind` and `labels` write one each. Use them through that crate.
+//! The derive macros of `shmstat`: `kind`, `labels` and `label` write one each. Use them through that crate.
 #![forbid(unsafe_code)]
 
 mod kind;
+mod label;
 mod labels;
 
 use proc_macro::TokenStream;
@@ -15,7 +16,9 @@ use syn::{Data, DeriveInput, Error, Field, Fields, Ident, Result, parse_macro_in
 /// | `#[kind(...)]` | Meaning |
 /// |---|---|
 /// | `name = "http"` | The kind's name; by default the struct's, in snake case |
+/// | `namespace = "mylib"` | Goes before the name, with `_`. A library should give its own name. |
 /// | `labels = Request` | A type that derives `Labels`; without it the kind has one series |
+/// | `labels = &Request` | The same, but calls take it by reference |
 /// | `role_label` | Adds the label `role`, filled in with the recording thread's role |
 /// | `series_limit = 500` | How many series it may have; 10,000 by default |
 /// | `evict_by = calls` | When full, discards the series in which this counter has grown least |
@@ -24,7 +27,7 @@ use syn::{Data, DeriveInput, Error, Field, Fields, Ident, Result, parse_macro_in
 /// | `#[field(...)]` | Meaning |
 /// |---|---|
 /// | `name = "p99"` | The field's name; by default the struct field's |
-/// | `unit = "seconds"` | Its unit |
+/// | `unit = "seconds"` | Its unit. That of a `Duration` is always `seconds`. |
 /// | `buckets = [0.1, 1.0]` | A histogram's upper bounds: a constant array or slice of `f64` |
 /// | `combine = max` | How a gauge's values make a total: `sum`, `min`, `max`, `latest` or `each` |
 /// | `outlives` | A gauge keeps the values of processes that have gone |
@@ -35,10 +38,17 @@ pub fn derive_kind(input: TokenStream) -> TokenStream {
 }
 
 /// Declares a kind's labels as a struct. Each field is a label of that name, and its type
-/// implements `Label`, as strings, integers and `bool` do.
+/// implements `Label`, as strings, integers, `bool`, IP addresses and an `Option` of those do.
 #[proc_macro_derive(Labels)]
 pub fn derive_labels(input: TokenStream) -> TokenStream {
     labels::derive(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Makes an enum without fields a label's value. Each variant stands for its name in snake case, or
+/// for the text that `#[label(rename = "GET")]` gives it.
+#[proc_macro_derive(Label, attributes(label))]
+pub fn derive_label(input: TokenStream) -> TokenStream {
+    label::derive(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 fn named_fields<'a>(input: &'a DeriveInput, derive: &str) -> Result<Vec<(&'a Ident, &'a Field)>> {

@@ -1,7 +1,6 @@
 //! A view in which each series stays as it was first read.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use crate::{Error, Reader, SeriesReading};
 
@@ -21,11 +20,17 @@ impl<'r> CachedView<'r> {
     /// See [`Reader::series`]. An error is not remembered.
     pub fn series(&mut self, kind: &str, labels: &[&str]) -> Result<Option<&SeriesReading>, Error> {
         let key = (kind.to_owned(), labels.iter().map(|&label| label.to_owned()).collect());
-        let reading = match self.read.entry(key) {
-            Entry::Occupied(read) => read.into_mut(),
-            Entry::Vacant(unread) => unread.insert(self.reader.series(kind, labels)?),
-        };
-        Ok(reading.as_ref())
+        if !self.read.contains_key(&key) {
+            let mut reading = self.reader.series(kind, labels)?;
+            // It may have been read before, with its free labels in another order.
+            if let Some(stored) = reading.as_ref().map(|found| found.series.labels.clone())
+                && stored != key.1
+            {
+                reading = self.read.entry((kind.into(), stored)).or_insert(reading).clone();
+            }
+            self.read.insert(key.clone(), reading);
+        }
+        Ok(self.read[&key].as_ref())
     }
 
     /// Forgets what has been read, as at the end of a transaction.

@@ -19,6 +19,8 @@
 // | `session` | One reading: the layout's raw findings as snapshot types |
 // | `extent` | How much of the file a reading may touch |
 // | `snapshot` | Those types |
+// | `clashes` | The kinds that two crates have registered under one name |
+// | `lookup` | Finding one series, whatever the order of its labels |
 // | `cached` | A view in which each series stays as first read |
 // | `combine` | One field's value over several series |
 // | `data` | How a kind's own data is kept in a segment |
@@ -32,6 +34,8 @@
 
 mod cached;
 #[doc(hidden)]
+pub mod clashes;
+#[doc(hidden)]
 pub mod combine;
 #[doc(hidden)]
 pub mod data;
@@ -41,6 +45,7 @@ mod extent;
 #[cfg(feature = "files")]
 mod files;
 mod list;
+mod lookup;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 mod reader;

@@ -205,8 +205,11 @@ impl Reader {
     }
 
     /// Reads one series afresh, and touches no other kind. A missing series is `None`.
+    ///
+    /// Free labels are given as name, value, name, value, and the pairs may come in any order. If there
+    /// are more than four, and no series has them in that order or sorted, this reads the whole kind.
     pub fn series(&self, kind: &str, labels: &[&str]) -> Result<Option<SeriesReading>, Error> {
-        self.one_series(kind, Query { labels: Some(labels), ..Query::default() })
+        self.one_series(kind, labels, false)
     }
 
     /// As [`series`](Self::series), with each live process's share.
@@ -215,14 +218,7 @@ impl Reader {
         kind: &str,
         labels: &[&str],
     ) -> Result<Option<SeriesReading>, Error> {
-        self.one_series(kind, Query { labels: Some(labels), shares: true, ..Query::default() })
-    }
-
-    fn one_series(&self, kind: &str, query: Query) -> Result<Option<SeriesReading>, Error> {
-        let kind = self.query(kind, query)?;
-        Ok(kind.and_then(|mut kind| {
-            Some(SeriesReading { series: kind.series.pop()?, definition: kind.definition })
-        }))
+        self.one_series(kind, labels, true)
     }
 
     /// A view in which each series stays as it was first read.
@@ -251,7 +247,7 @@ impl Reader {
         session::texts(self.file.geometry())
     }
 
-    fn query(&self, name: &str, query: Query) -> Result<Option<KindSnapshot>, Error> {
+    pub(crate) fn query(&self, name: &str, query: Query) -> Result<Option<KindSnapshot>, Error> {
         self.in_session(|session| match Kind::find(session.view, name).map_err(self.failed())? {
             Some(kind) => self.read_kind(session, name, kind, query),
             None => Ok(None),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use shmstat_layout::model::definition::{has_pairs, sorted_pairs};
 use shmstat_layout::model::vocabulary::{CPU_CLASS, class_of};
 use shmstat_layout::state::polling::Phase;
 
@@ -490,10 +491,18 @@ pub struct KindSnapshot {
 
 impl KindSnapshot {
     /// The series with these label values. This searches; iterate to visit many.
+    ///
+    /// Free labels are given as name, value, name, value, and the pairs may come in any order.
     pub fn get(&self, labels: &[impl AsRef<str>]) -> Option<&SeriesSnapshot> {
         let wanted = || labels.iter().map(AsRef::as_ref);
-        let mut ordinary = self.series.iter().filter(|series| !series.overflow);
-        ordinary.find(|series| series.labels.iter().map(String::as_str).eq(wanted()))
+        let ordinary = || self.series.iter().filter(|series| !series.overflow);
+        ordinary().find(|series| series.labels.iter().map(String::as_str).eq(wanted())).or_else(
+            || {
+                let wanted = sorted_pairs(labels).filter(|_| self.definition.free_labels)?;
+                let alike = ordinary().filter(|series| has_pairs(&series.labels, &wanted));
+                alike.min_by_key(|series| &series.labels)
+            },
+        )
     }
 
     /// The series that takes the updates for which there was no room, if there were any.

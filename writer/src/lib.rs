@@ -60,6 +60,7 @@ mod state;
 mod values;
 
 pub use counts::dynamic::{DynamicHandle, DynamicSeries, Update};
+pub use counts::guard::UpdateGuard;
 pub use counts::kind::{Handle, Kind, Series};
 pub use error::Error;
 #[cfg(feature = "files")]
@@ -78,7 +79,7 @@ pub use segment::admin::Selection;
 pub use segment::handle::Segment;
 pub use segment::options::SegmentOptions;
 #[cfg(feature = "derive")]
-pub use shmstat_derive::{Kind, Labels};
+pub use shmstat_derive::{Kind, Label, Labels};
 pub use shmstat_reader::{
     self as reader, Buckets, Combine, Definition, ExportedType, Field, FieldType, Number,
     OpenError, Reader, Shortages, Snapshot, Value,

@@ -27,6 +27,7 @@ impl Args {
         write_segment(out, &snapshot)?;
         write_section(out, &cautions(&snapshot.segment))?;
         write_section(out, &shortages(&snapshot))?;
+        write_section(out, &clashes(&snapshot))?;
         Ok(write_section(out, &kinds(&snapshot))?)
     }
 }
@@ -130,6 +131,15 @@ fn meaning(shortage: &str) -> &'static str {
     }
 }
 
+fn clashes(snapshot: &Snapshot) -> Table {
+    let mut table = Table::new(["CLASH", "CRATES", "MEANING"].map(Column::left));
+    for (kind, crates) in snapshot.clashes() {
+        let meaning = "their counts are mixed; give each crate's kind a namespace";
+        table.row([kind, &Vec::from_iter(crates).join(", "), meaning]);
+    }
+    table
+}
+
 fn kinds(snapshot: &Snapshot) -> Table {
     let mut table = Table::new([
         Column::left("KIND"),
@@ -185,5 +195,6 @@ fn to_json(snapshot: &Snapshot) -> Json {
         "shortages": snapshot.shortages,
         "kinds": kinds.collect::<Json>(),
         "skipped": snapshot.skipped,
+        "clashes": snapshot.clashes(),
     })
 }

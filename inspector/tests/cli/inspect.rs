@@ -214,6 +214,17 @@ fn text_from_the_segment_cannot_act_on_the_terminal() {
 }
 
 #[test]
+fn info_names_the_crates_whose_kinds_clash() {
+    let place = Place::new();
+    let segment = place.open();
+    assert!(!run(&["info", &place.segment]).contains("CLASH"));
+    let clashes = segment.register_definition(shmstat_reader::clashes::definition()).unwrap();
+    ["mailer", "billing"].into_iter().for_each(|name| clashes.series(&["jobs", name]).set(0, 1));
+    assert_row(&run(&["info", &place.segment]), "jobs billing, mailer their counts are mixed");
+    assert_eq!(json(&["info", &place.segment])["clashes"], json!({"jobs": ["billing", "mailer"]}));
+}
+
+#[test]
 fn completions_know_the_commands_and_their_options() {
     for shell in ["bash", "zsh", "fish"] {
         let script = run(&["completions", shell]);

@@ -68,12 +68,18 @@ fn mends(family: &Family, format: Format) -> Vec<[String; 2]> {
     match (family.metric_type, format) {
         (MetricType::Summary, _) => retype(["histogram", "summary"]),
         (MetricType::StateSet, Format::OpenMetrics) => retype(["gauge", "stateset"]),
+        (MetricType::BareCounter, Format::OpenMetrics) => retype(["gauge", "unknown"]),
+        (MetricType::BareCounter, _) => retype(["gauge", "counter"]),
         _ => {
             let mut lists: Vec<_> = family.samples.iter().flat_map(|s| s.bounds.as_ref()).collect();
             lists.dedup();
             let bounds = lists.into_iter().flat_map(|bounds| bounds.iter());
             let of_python = family.samples.iter().any(|sample| sample.of_python);
-            let spell = if of_python { spelling::as_python } else { spelling::canonical };
+            let spell = match (family.verbatim, of_python) {
+                (true, _) => spelling::as_rust,
+                (_, true) => spelling::as_python,
+                _ => spelling::canonical,
+            };
             let spellings =
                 bounds.map(|&bound| [dtoa::Buffer::new().format(bound).into(), spell(bound)]);
             let wrong = spellings.filter(|[written, right]| written != right);
@@ -119,7 +125,7 @@ impl Collector for Family {
         let unit = stem.map(|_| Unit::Other(self.unit.clone()));
         let known_type = match self.metric_type {
             MetricType::Counter => KnownType::Counter,
-            MetricType::Gauge | MetricType::StateSet => KnownType::Gauge,
+            MetricType::Gauge | MetricType::StateSet | MetricType::BareCounter => KnownType::Gauge,
             MetricType::Histogram | MetricType::Summary => KnownType::Histogram,
             MetricType::Info => KnownType::Info,
         };

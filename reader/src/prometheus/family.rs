@@ -10,6 +10,8 @@ pub const SEGMENT_LABEL: &str = "shmstat_segment";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MetricType {
     Counter,
+    /// A counter whose samples have the family's own name, without a further `_total`.
+    BareCounter,
     Gauge,
     Histogram,
     Summary,
@@ -47,6 +49,8 @@ pub struct Family {
     pub segment: Labels,
     /// Labels that name its kind and field; none for shmstat's own.
     pub origin: Option<Labels>,
+    /// Whether it is written as `metrics-exporter-prometheus` writes it.
+    pub verbatim: bool,
     pub samples: Vec<Sample>,
 }
 
@@ -56,11 +60,23 @@ impl Family {
         [""].iter().chain(self.suffixes).map(|suffix| format!("{}{suffix}", self.name))
     }
 
-    /// Whether `other` is this very family, in another segment.
+    /// Whether `other` is this very family, in another segment. Or it is verbatim, and two of the
+    /// program's names have come to one.
     pub fn can_take(&self, other: &Self) -> bool {
         (&self.name, self.metric_type, self.origin.is_some())
             == (&other.name, other.metric_type, other.origin.is_some())
-            && self.segment.compare(&other.segment).is_ne()
+            && (self.verbatim && other.verbatim || self.segment.compare(&other.segment).is_ne())
+    }
+
+    /// Makes a bare counter an ordinary one, if that gives the same samples and needs no name that
+    /// `is_taken`. Only then can OpenMetrics call it a counter.
+    pub fn prefer_ordinary_counter(&mut self, is_taken: impl Fn(&str) -> bool) {
+        if self.metric_type == MetricType::BareCounter
+            && let Some(stem) = self.name.strip_suffix("_total")
+            && !(stem.is_empty() || is_taken(stem) || is_taken(&format!("{stem}_created")))
+        {
+            (self.name, self.metric_type) = (stem.into(), MetricType::Counter);
+        }
     }
 
     pub fn take(&mut self, other: Self) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use shmstat_layout::model::definition::exported_identifier;
 use shmstat_layout::model::validate::{is_reserved_label, label_needed_by};
+use shmstat_layout::model::verbatim;
 
 use super::family::{Family, MetricType, Sample};
 use super::labels::{Labels, Sheet};
@@ -15,10 +16,10 @@ type Row<'a> = (Labels, &'a SeriesSnapshot);
 
 pub fn families(kind: &KindSnapshot, segment: &Labels) -> Vec<Family> {
     let definition = &kind.definition;
-    let rows = rows(kind, segment);
+    let (rows, verbatim) = (rows(kind, segment), verbatim::name(definition));
     let family = |(at, field): (usize, &Field)| {
         let mut family = Family {
-            name: definition.exported_name(field),
+            name: verbatim.map_or_else(|| definition.exported_name(field), String::from),
             help: help(definition, field),
             unit: exported_identifier(&field.unit),
             metric_type: metric_type(field),
@@ -26,9 +27,13 @@ pub fn families(kind: &KindSnapshot, segment: &Labels) -> Vec<Family> {
             combine: combine(field),
             segment: segment.clone(),
             origin: Some(segment.with([("kind", &definition.name), ("field", &field.name)])),
+            verbatim: verbatim.is_some(),
             samples: samples(&rows, at, field),
         };
         match family.metric_type {
+            MetricType::Counter if family.verbatim => {
+                (family.metric_type, family.suffixes) = (MetricType::BareCounter, &[]);
+            }
             MetricType::Info => family.samples.retain(|sample| is_on(&sample.value)),
             MetricType::StateSet => as_state_set(&mut family),
             _ => {}
@@ -69,7 +74,10 @@ fn rows<'a>(kind: &'a KindSnapshot, segment: &Labels) -> Vec<Row<'a>> {
 fn free_name(definition: &Definition, name: &str) -> Arc<str> {
     let name = exported_identifier(name);
     let is_needed = definition.fields.iter().any(|field| label_needed_by(field) == Some(&name));
-    if name.is_empty() || is_reserved_label(&name) || is_needed {
+    // Of the names that it reserves, Prometheus refuses only this one.
+    let is_let_through =
+        name.starts_with("__") && name != "__name__" && verbatim::name(definition).is_some();
+    if name.is_empty() || is_reserved_label(&name) && !is_let_through || is_needed {
         return format!("exported_{name}").into();
     }
     name.into()

@@ -148,6 +148,9 @@ fn without_collisions(mut candidates: Vec<Family>) -> Vec<Family> {
             }
         }
     }
+    for family in &mut families {
+        family.prefer_ordinary_counter(|name| taken.contains_key(name));
+    }
     families.extend(Some(collisions).filter(|collisions| !collisions.samples.is_empty()));
     families.sort_by(|a, b| a.name.cmp(&b.name));
     families

@@ -24,6 +24,7 @@ impl Family {
             combine: Combine::Sum,
             segment: segment.clone(),
             origin: None,
+            verbatim: false,
             samples: Vec::new(),
         }
     }

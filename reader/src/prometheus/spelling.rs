@@ -10,6 +10,11 @@ pub fn as_python(number: f64) -> String {
     spell(number, if number < 0.0 { 1e16 } else { 1e6 })
 }
 
+/// As `metrics-exporter-prometheus` writes it: `0.25`, `1`, `1000000`.
+pub(super) fn as_rust(number: f64) -> String {
+    number.to_string()
+}
+
 fn spell(number: f64, exponent_from: f64) -> String {
     if number.is_infinite() {
         return if number > 0.0 { "+Inf" } else { "-Inf" }.into();

@@ -147,6 +147,12 @@ pub fn exported_identifier(name: &str) -> String {
     lead.into_iter().chain(rest).collect()
 }
 
+/// Whether Prometheus accepts `name` for a metric.
+pub(crate) fn is_metric_name(name: &str) -> bool {
+    let name = name.replace(':', "_");
+    !name.is_empty() && exported_identifier(&name) == name
+}
+
 /// The name and value of each label of a series whose label list is `labels`.
 pub fn label_pairs<'a>(
     definition: &'a Definition,
@@ -156,6 +162,23 @@ pub fn label_pairs<'a>(
     let free = free.as_chunks().0.iter().map(|[name, value]| (name, value));
     let pairs = definition.labels.iter().zip(labels).chain(free);
     pairs.map(|(name, value)| (name.as_str(), value.as_str()))
+}
+
+/// The names and values in a list of free labels, sorted, so that two orders of one list are equal.
+/// There are none if a name lacks its value.
+pub fn sorted_pairs(labels: &[impl AsRef<str>]) -> Option<Vec<[&str; 2]>> {
+    let (pairs, []) = labels.as_chunks::<2>() else { return None };
+    let mut pairs = Vec::from_iter(pairs.iter().map(|pair| pair.each_ref().map(AsRef::as_ref)));
+    pairs.sort_unstable();
+    Some(pairs)
+}
+
+/// Whether `labels` are the [`sorted_pairs`] `wanted`, in any order.
+pub fn has_pairs(labels: &[String], wanted: &[[&str; 2]]) -> bool {
+    // Nearly every series fails before it has to be sorted.
+    labels.len() == 2 * wanted.len()
+        && wanted.iter().all(|[_, value]| labels.iter().any(|label| label == value))
+        && sorted_pairs(labels).is_some_and(|pairs| pairs == wanted)
 }
 
 /// One value that every series of a kind has.

@@ -14,4 +14,5 @@ pub mod shape;
 pub(crate) mod sum;
 pub mod validate;
 pub mod value;
+pub mod verbatim;
 pub mod vocabulary;

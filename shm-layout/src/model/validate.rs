@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::model::codec::Encoder;
-use crate::model::definition::{Definition, Field, exported_identifier};
+use crate::model::definition::{Definition, Field, exported_identifier, is_metric_name};
 use crate::model::encoding::encode_definition;
 use crate::model::field_type::{ExportedType, FieldType};
 use crate::model::limits::{
@@ -135,7 +135,7 @@ fn validate_field(field: &Field) -> Result<(), String> {
     }
     if let Some(name) = &field.exported_name {
         identifier("has an exported name that", name)?;
-        require(exported_identifier(&name.replace(':', "_")) == name.replace(':', "_"), || {
+        require(is_metric_name(name), || {
             format!(
                 "cannot be exported as {name:?}: use letters, digits, \"_\" and \":\", and no digit first"
             )

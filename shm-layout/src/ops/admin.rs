@@ -28,6 +28,12 @@ impl<'a> Admin<'a> {
         Ok(Some(Self { writer, kind, region: kind.open(*writer)?, _pin: pin }))
     }
 
+    /// Its definitions, oldest first.
+    pub fn definitions(&self) -> Result<Vec<Definition>> {
+        let versions = self.region.schema()?.1.versions;
+        Ok(versions.into_iter().map(|version| version.definition).collect())
+    }
+
     /// The overflow series.
     pub fn overflow(&self) -> Result<Option<MemberId>> {
         Ok(self.region.series().read(0, drop)?.map(|(seen, ())| seen.member))

@@ -1,12 +1,14 @@
 //! Kinds that are declared as structs, and their handles.
 
 use std::fmt;
+use std::sync::Arc;
 
 use shmstat_layout::counts::entry::{self, Values};
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::model::shape::Shape;
 use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, Value, combine};
 
+use crate::counts::clash;
 use crate::error::Error;
 use crate::local::binding::{ConstShape, Declared, HasShape, KindBinding, SeriesBinding, Target};
 use crate::local::late::Unbound;
@@ -55,6 +57,9 @@ pub trait Kind: Sized + 'static {
         })
     }
 
+    /// The path of the module that declares it.
+    #[doc(hidden)]
+    const ORIGIN: &'static str = "";
     #[doc(hidden)]
     const SHAPE: Shape;
     #[doc(hidden)]
@@ -85,9 +90,13 @@ impl Segment {
     /// Registers a kind, or joins the processes that have. Any process may, at any time.
     ///
     /// If the segment holds another definition under this name, as in a redeploy, both go on
-    /// recording, and the fields that they agree on share their totals.
+    /// recording, and the fields that they agree on share their totals. If this process has
+    /// the name from another crate, that is listed in [`Snapshot::clashes`].
     pub fn register<K: Kind>(&self) -> Result<Handle<K>, Error> {
-        KindBinding::register(&self.0, ConstShape::NEW, K::definition().into()).map(Handle)
+        let definition = Arc::new(K::definition());
+        let binding = KindBinding::register(&self.0, ConstShape::NEW, Arc::clone(&definition))?;
+        clash::check(&self.0, &definition.name, K::ORIGIN);
+        Ok(Handle(binding))
     }
 }
 

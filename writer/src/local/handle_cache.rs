@@ -25,7 +25,7 @@ const fn capacity(lines: usize) -> usize {
 }
 
 /// Says whose a line is. It is never 0, and its middle bits are the line's offset in any table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct HandleId(u64);
 
 impl HandleId {

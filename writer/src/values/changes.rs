@@ -4,6 +4,7 @@
 //! field instead, in `fields`, so that the compiler can drop all that the update does not use.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use shmstat_layout::counts::entry::Values;
 use shmstat_layout::model::merge::rank;
@@ -54,7 +55,7 @@ pub enum Amount {
     Unsigned(u64),
     /// From any signed integer.
     Signed(i64),
-    /// From a float.
+    /// From a float, or from a `Duration` as seconds.
     Float(f64),
 }
 
@@ -72,6 +73,13 @@ macro_rules! amounts {
 amounts!(Unsigned: u8, u16, u32, u64, usize);
 amounts!(Signed: i8, i16, i32, i64, isize);
 amounts!(Float: f32, f64);
+
+impl From<Duration> for Amount {
+    #[inline(always)]
+    fn from(amount: Duration) -> Self {
+        Self::Float(amount.as_secs_f64())
+    }
+}
 
 impl Amount {
     #[inline(always)]

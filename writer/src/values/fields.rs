@@ -4,14 +4,17 @@
 //! closure has returned. So a panic, a nested update or a fork inside it is harmless. When the
 //! closure is inlined, the collectors vanish, and what is left is the stores to the fields it used.
 
+use std::time::Duration;
+
 use shmstat_layout::counts::entry::{Values, count_plus};
 use shmstat_layout::model::merge::{add_bits, rank};
 use shmstat_layout::sys::bucket_of;
-use shmstat_reader::{Buckets, Combine, Field, FieldType, Number, Value};
+use shmstat_reader::{Buckets, Combine, Field, FieldType, Value};
 use smallvec::SmallVec;
 
 use crate::values::changes::{is_addable, is_increment, write_observation};
 use crate::values::gauge::{GaugeChange, Gauges, change_gauge};
+use crate::values::scalar::{Level, Scalar, Signed, field_of, optional_total};
 
 /// What a collector needs between the closure and the stores.
 #[doc(hidden)]
@@ -37,7 +40,7 @@ pub struct Position {
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a field of a kind",
-    note = "use `Counter`, `Gauge`, `Histogram`, `Minimum` or `Maximum`, each also with `<f64>` except `Histogram`"
+    note = "use `Counter`, `Gauge`, `Histogram`, `Minimum` or `Maximum`, each also with `<f64>` or `<Duration>` except `Histogram`"
 )]
 pub trait Collector: Default + Sealed {
     /// What a reader gets.
@@ -47,6 +50,7 @@ pub trait Collector: Default + Sealed {
     const IS_EXTREME: bool = false;
     const IS_GAUGE: bool = false;
     const IS_HISTOGRAM: bool = false;
+    const IS_DURATION: bool = false;
 
     fn describe(name: &str, bounds: &[f64], combine: Combine) -> Field;
     #[inline(always)]
@@ -70,53 +74,8 @@ impl<T> Sealed for Minimum<T> {}
 impl<T> Sealed for Maximum<T> {}
 impl Sealed for Histogram {}
 
-/// A number that a field can hold.
-#[doc(hidden)]
-#[diagnostic::on_unimplemented(
-    message = "a gauge, minimum or maximum cannot hold `{Self}`",
-    note = "use `i64`, which is the default, or `f64`"
-)]
-pub trait Scalar: Copy + Default {
-    const NUMBER: Number;
-    const ONE: Self;
-    fn bits(self) -> u64;
-    fn negated(self) -> Self;
-    fn of(value: &Value) -> Option<Self>;
-
-    /// Whether it passes `test`, which only a float can fail.
-    #[inline(always)]
-    fn passes(self, test: impl FnOnce(f64) -> bool) -> bool {
-        Self::NUMBER == Number::Integer || test(f64::from_bits(self.bits()))
-    }
-}
-
-macro_rules! scalar {
-    ($type:ty, $number:ident, $bits:expr, $negated:expr, $total:ident) => {
-        impl Scalar for $type {
-            const NUMBER: Number = Number::$number;
-            const ONE: Self = 1 as $type;
-
-            #[inline(always)]
-            fn bits(self) -> u64 {
-                $bits(self)
-            }
-
-            #[inline(always)]
-            fn negated(self) -> Self {
-                $negated(self)
-            }
-
-            fn of(value: &Value) -> Option<Self> {
-                value.$total()
-            }
-        }
-    };
-}
-
-scalar!(i64, Integer, i64::cast_unsigned, i64::saturating_neg, as_i64);
-scalar!(f64, Float, f64::to_bits, std::ops::Neg::neg, as_f64);
-
-/// A number that only grows: `Counter` for `u64`, which stops at its maximum, or `Counter<f64>`.
+/// A number that only grows: `Counter` for `u64`, which stops at its maximum, `Counter<f64>`, or
+/// `Counter<Duration>`, which is stored as float seconds.
 #[derive(Debug, Default)]
 pub struct Counter<T = u64> {
     added: Option<T>,
@@ -156,14 +115,23 @@ impl Counter<f64> {
     }
 }
 
+impl Counter<Duration> {
+    /// Adds `amount`.
+    #[inline(always)]
+    pub fn add(&mut self, amount: Duration) {
+        self.added = Some(self.added.map_or(amount, |added| added.saturating_add(amount)));
+    }
+}
+
 macro_rules! counter {
-    ($type:ty, $number:ident, $plus:ident, $total:ident) => {
+    ($type:ty, $plus:ident, $total:path) => {
         impl Collector for Counter<$type> {
             type Total = $type;
             const WORDS: usize = 1;
+            const IS_DURATION: bool = <$type>::IS_DURATION;
 
             fn describe(name: &str, _: &[f64], _: Combine) -> Field {
-                Field::new(name, FieldType::Counter, Number::$number)
+                field_of::<$type>(name, FieldType::Counter)
             }
 
             #[inline(always)]
@@ -182,21 +150,28 @@ macro_rules! counter {
             }
 
             fn total(value: &Value) -> Option<$type> {
-                value.$total()
+                $total(value)
             }
         }
     };
 }
 
-counter!(u64, Integer, count_plus, as_u64);
-counter!(f64, Float, float_plus, as_f64);
+counter!(u64, count_plus, Value::as_u64);
+counter!(f64, float_plus, Value::as_f64);
+counter!(Duration, seconds_plus, Duration::of);
+
+#[inline(always)]
+fn seconds_plus(bits: u64, amount: Duration) -> u64 {
+    float_plus(bits, amount.as_secs_f64())
+}
 
 #[inline(always)]
 fn float_plus(bits: u64, amount: f64) -> u64 {
     (f64::from_bits(bits) + amount).to_bits()
 }
 
-/// A number that goes up and down: `Gauge` for `i64`, or `Gauge<f64>`.
+/// A number that goes up and down: `Gauge` for `i64`, or `Gauge<f64>`. A `Gauge<Duration>` is stored
+/// as float seconds, and can only be set.
 ///
 /// Each process has one value, whichever of its threads changes it, and starts without one, also
 /// after `fork`. `#[field(combine = ...)]` says how the processes' values make a total: `sum`
@@ -210,31 +185,38 @@ pub struct Gauge<T = i64> {
     number: std::marker::PhantomData<T>,
 }
 
-impl<T: Scalar> Gauge<T> {
+impl Gauge {
+    /// Adds one, for a `Hold`.
+    #[inline(always)]
+    pub(crate) fn hold(&mut self) {
+        self.change = Some(GaugeChange::Hold);
+    }
+}
+
+impl<T: Level> Gauge<T> {
     /// Sets this process's value. NaN is refused, and counted as a shortage.
     #[inline(always)]
     pub fn set(&mut self, value: T) {
-        match value.passes(|value| !value.is_nan()) {
-            true => self.change = Some(GaugeChange::Set(value.bits())),
-            false => self.refused = self.refused.saturating_add(1),
+        match value.bits() {
+            Some(bits) => self.change = Some(GaugeChange::Set(bits)),
+            None => self.refused = self.refused.saturating_add(1),
         }
     }
+}
 
+impl<T: Signed> Gauge<T> {
     /// Adds to it. A float that is NaN or beyond ±10³⁰ is refused, and counted as a shortage.
     #[inline(always)]
     pub fn add(&mut self, amount: T) {
-        if !amount.passes(is_addable) {
+        let Some(amount) = amount.addend() else {
             self.refused = self.refused.saturating_add(1);
             return;
-        }
+        };
         self.change = Some(match self.change {
-            Some(GaugeChange::Set(value)) => {
-                GaugeChange::Set(add_bits(value, amount.bits(), T::NUMBER))
-            }
-            Some(GaugeChange::Add(added)) => {
-                GaugeChange::Add(add_bits(added, amount.bits(), T::NUMBER))
-            }
-            None => GaugeChange::Add(amount.bits()),
+            Some(GaugeChange::Set(value)) => GaugeChange::Set(add_bits(value, amount, T::NUMBER)),
+            Some(GaugeChange::Add(added)) => GaugeChange::Add(add_bits(added, amount, T::NUMBER)),
+            // Nothing can follow a hold, since its guard has the last word in that update.
+            Some(GaugeChange::Hold) | None => GaugeChange::Add(amount),
         });
     }
 
@@ -257,13 +239,14 @@ impl<T: Scalar> Gauge<T> {
     }
 }
 
-impl<T: Scalar> Collector for Gauge<T> {
+impl<T: Level> Collector for Gauge<T> {
     type Total = Option<T>;
     const WORDS: usize = 2;
     const IS_GAUGE: bool = true;
+    const IS_DURATION: bool = T::IS_DURATION;
 
     fn describe(name: &str, _: &[f64], combine: Combine) -> Field {
-        Field::new(name, FieldType::Gauge { combine, outlives: false }, T::NUMBER)
+        field_of::<T>(name, FieldType::Gauge { combine, outlives: false })
     }
 
     #[inline(always)]
@@ -287,7 +270,7 @@ impl<T: Scalar> Collector for Gauge<T> {
     }
 
     fn total(value: &Value) -> Option<Option<T>> {
-        Some(T::of(value))
+        optional_total(value)
     }
 }
 
@@ -316,7 +299,7 @@ impl Histogram {
 
     /// Observes `duration`, in seconds.
     #[inline(always)]
-    pub fn observe_duration(&mut self, duration: std::time::Duration) {
+    pub fn observe_duration(&mut self, duration: Duration) {
         self.observe(duration.as_secs_f64());
     }
 }
@@ -370,12 +353,12 @@ macro_rules! extreme {
         }
 
         impl<T: Scalar> $name<T> {
-            /// Observes `value`. NaN is refused, and counted as a shortage.
+            /// Observes `value`. NaN, or a `u64` above `i64::MAX`, is refused and counted as a shortage.
             #[inline(always)]
             pub fn observe(&mut self, value: T) {
-                match value.passes(|value| !value.is_nan()) {
-                    true => self.rank = self.rank.max(Some(rank(value.bits(), T::NUMBER, $least))),
-                    false => self.refused = self.refused.saturating_add(1),
+                match value.bits() {
+                    Some(bits) => self.rank = self.rank.max(Some(rank(bits, T::NUMBER, $least))),
+                    None => self.refused = self.refused.saturating_add(1),
                 }
             }
         }
@@ -384,9 +367,10 @@ macro_rules! extreme {
             type Total = Option<T>;
             const WORDS: usize = 1;
             const IS_EXTREME: bool = true;
+            const IS_DURATION: bool = T::IS_DURATION;
 
             fn describe(name: &str, _: &[f64], _: Combine) -> Field {
-                Field::new(name, FieldType::$name, T::NUMBER)
+                field_of::<T>(name, FieldType::$name)
             }
 
             #[inline(always)]
@@ -402,17 +386,17 @@ macro_rules! extreme {
             }
 
             fn total(value: &Value) -> Option<Option<T>> {
-                Some(T::of(value))
+                optional_total(value)
             }
         }
     };
 }
 
 extreme!(
-    /// The least value observed: `Minimum` for `i64`, or `Minimum<f64>`.
+    /// The least value observed: `Minimum` for `i64`, or with `<u64>`, `<f64>` or `<Duration>`.
     Minimum, true
 );
 extreme!(
-    /// The greatest value observed: `Maximum` for `i64`, or `Maximum<f64>`.
+    /// The greatest value observed: `Maximum` for `i64`, or with `<u64>`, `<f64>` or `<Duration>`.
     Maximum, false
 );

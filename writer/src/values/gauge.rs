@@ -3,7 +3,9 @@
 //! That value is a cell on the process's heap. After changing it, a thread takes a ticket, reads
 //! the cell again, and publishes both in its own entry. Readers take the newest ticket.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -21,12 +23,21 @@ use shmstat_reader::Number;
 pub(crate) enum GaugeChange {
     Set(u64),
     Add(u64),
+    /// Adds one to an integer, for a [`Hold`].
+    Hold,
 }
 
 #[derive(Default)]
 pub(crate) struct GaugeCell {
     bits: AtomicU64,
     tickets: Word,
+}
+
+impl GaugeCell {
+    #[inline]
+    fn add(&self, amount: u64, number: Number) {
+        self.bits.update(Relaxed, Relaxed, |value| add_bits(value, amount, number));
+    }
 }
 
 /// One thread's way to one gauge of one series.
@@ -43,9 +54,8 @@ impl GaugeRef<'_> {
         let bits = &self.cell.bits;
         match change {
             GaugeChange::Set(value) => bits.store(value, Relaxed),
-            GaugeChange::Add(amount) => drop(
-                bits.fetch_update(Relaxed, Relaxed, |value| Some(add_bits(value, amount, number))),
-            ),
+            GaugeChange::Add(amount) => self.cell.add(amount, number),
+            GaugeChange::Hold => Hold::raise(&self.cell),
         }
         let ticket = self.shared_tickets.unwrap_or(GaugeTickets(&self.cell.tickets)).take();
         (ticket, bits.load(Relaxed))
@@ -64,6 +74,42 @@ pub(crate) fn change_gauge(
     number: Number,
 ) -> Option<(u64, u64)> {
     Some(gauges?.0.get(field)?.as_ref()?.apply(change, number))
+}
+
+thread_local! {
+    /// Carries the cell out of an update. With no destructor, it works while the thread is ending.
+    static RAISED: ManuallyDrop<Cell<Option<Arc<GaugeCell>>>> =
+        const { ManuallyDrop::new(Cell::new(None)) };
+}
+
+/// One unit that a guard has added to a gauge, and will take off again.
+///
+/// By then the same labels may lead elsewhere: the series may have been removed or evicted, or the
+/// first update may have overflowed or been dropped. Subtracting there would leave a gauge below zero
+/// for good. So a hold keeps the very cell that it raised.
+pub(crate) struct Hold(Arc<GaugeCell>);
+
+impl Hold {
+    /// Runs an update with a [`GaugeChange::Hold`]. There is no hold if the update is dropped.
+    #[inline(always)]
+    pub fn take(update: impl FnOnce()) -> Option<Self> {
+        // This may be inside another such update, say from an allocator that records.
+        let outer = RAISED.with(|raised| raised.take());
+        update();
+        RAISED.with(|raised| raised.replace(outer)).map(Self)
+    }
+
+    #[cold]
+    fn raise(cell: &Arc<GaugeCell>) {
+        cell.add(1, Number::Integer);
+        RAISED.with(|raised| raised.set(Some(Arc::clone(cell))));
+    }
+
+    /// Readers see this with the gauge's next update.
+    #[inline]
+    pub fn release(self) {
+        self.0.add((-1_i64).cast_unsigned(), Number::Integer);
+    }
 }
 
 /// The process's cells, by kind, column and series. Threads' caches keep them alive.

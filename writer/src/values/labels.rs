@@ -1,10 +1,14 @@
 //! Label values, and how they are hashed and compared without being formatted or copied.
 
 use std::borrow::Cow;
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use shmstat_layout::model::key::Key;
 
 /// The label values of one series, as a struct. Derive it: each field is a label, and a [`Label`].
+///
+/// A kind that says `#[kind(labels = &Name)]` takes the struct by reference.
 pub trait Labels {
     /// The label names.
     const NAMES: &'static [&'static str];
@@ -22,7 +26,16 @@ impl Labels for () {
     }
 }
 
-/// One label's value. An integer is formatted only when a thread first meets it.
+impl<L: Labels> Labels for &L {
+    const NAMES: &'static [&'static str] = L::NAMES;
+
+    #[inline(always)]
+    fn values(&self) -> impl AsRef<[LabelValue<'_>]> {
+        (**self).values()
+    }
+}
+
+/// One label's value. An integer or an address is formatted only when a thread first meets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LabelValue<'a> {
@@ -32,9 +45,15 @@ pub enum LabelValue<'a> {
     Unsigned(u64),
     /// Shown in decimal.
     Signed(i64),
+    // Addresses are whole words, like the others, which lets the compiler keep a value in registers.
+    #[doc(hidden)]
+    Ipv4(u64),
+    #[doc(hidden)]
+    Ipv6(u64, u64),
 }
 
-/// A type that can be a label's value. Implement it for your own enums.
+/// A type that can be a label's value: a string, an integer, `bool`, an IP address, or a reference to
+/// or an `Option` of one. `None` is the empty text. Derive it for an enum without fields, or implement it.
 ///
 /// ```
 /// use shmstat::{Label, LabelValue};
@@ -68,6 +87,25 @@ labels!(str, String, Box<str>, Cow<'_, str>, std::sync::Arc<str> => |text| Label
 labels!(u8, u16, u32, u64, usize => |number| LabelValue::Unsigned(*number as _));
 labels!(i8, i16, i32, i64, isize => |number| LabelValue::Signed(*number as _));
 labels!(bool => |flag| LabelValue::Text(if *flag { "true" } else { "false" }));
+labels!(Ipv4Addr => |address| LabelValue::Ipv4(address.to_bits().into()));
+labels!(Ipv6Addr => |address| {
+    let bits = address.to_bits();
+    LabelValue::Ipv6((bits >> 64) as u64, bits as u64)
+});
+labels!(IpAddr => |address| match address {
+    IpAddr::V4(address) => address.label_value(),
+    IpAddr::V6(address) => address.label_value(),
+});
+
+impl<T: Label> Label for Option<T> {
+    #[inline(always)]
+    fn label_value(&self) -> LabelValue<'_> {
+        match self {
+            Some(label) => label.label_value(),
+            None => LabelValue::Text(""),
+        }
+    }
+}
 
 impl<T: Label + ?Sized> Label for &T {
     #[inline(always)]
@@ -76,12 +114,28 @@ impl<T: Label + ?Sized> Label for &T {
     }
 }
 
+/// Formats it on the stack, since an update that overflows comes here each time.
+fn with_address<T>(address: IpAddr, take: impl FnOnce(&str) -> T) -> T {
+    // Eight groups of four digits, and the colons between them.
+    const LONGEST: usize = 39;
+    let mut text = [0; LONGEST];
+    let mut rest = &mut text[..];
+    let _ = write!(rest, "{address}");
+    let len = LONGEST - rest.len();
+    take(str::from_utf8(&text[..len]).unwrap_or_default())
+}
+
 impl LabelValue<'_> {
     pub(crate) fn with_text<T>(self, take: impl FnOnce(&str) -> T) -> T {
         match self {
             Self::Text(text) => take(text),
             Self::Unsigned(number) => take(itoa::Buffer::new().format(number)),
             Self::Signed(number) => take(itoa::Buffer::new().format(number)),
+            Self::Ipv4(bits) => with_address(Ipv4Addr::from_bits(bits as u32).into(), take),
+            Self::Ipv6(high, low) => {
+                let bits = u128::from(high) << 64 | u128::from(low);
+                with_address(Ipv6Addr::from_bits(bits).into(), take)
+            }
         }
     }
 
@@ -97,6 +151,8 @@ impl LabelValue<'_> {
             Self::Text(text) => text.as_bytes(),
             Self::Unsigned(number) => return [u64::MAX, number, 0],
             Self::Signed(number) => return [u64::MAX, number as u64, u64::from(number < 0)],
+            Self::Ipv4(bits) => return [u64::MAX - 1, bits, 0],
+            Self::Ipv6(high, low) => return [u64::MAX - 2, high, low],
         };
         let len = bytes.len() as u64;
         if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
@@ -147,6 +203,8 @@ impl From<LabelValue<'_>> for OwnedValue {
             LabelValue::Text(text) => Self::Text(text.into()),
             LabelValue::Unsigned(number) => Self::Number(LabelValue::Unsigned(number)),
             LabelValue::Signed(number) => Self::Number(LabelValue::Signed(number)),
+            LabelValue::Ipv4(bits) => Self::Number(LabelValue::Ipv4(bits)),
+            LabelValue::Ipv6(high, low) => Self::Number(LabelValue::Ipv6(high, low)),
         }
     }
 }

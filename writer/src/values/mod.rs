@@ -6,6 +6,8 @@ pub mod gauge;
 pub mod labels;
 pub mod open_guards;
 pub mod outline;
+pub mod scalar;
+pub mod trie;
 
 /// Bucket bounds, in seconds, that suit the latency of most requests: 5 ms to 10 s.
 pub const DEFAULT_BUCKETS: [f64; 14] =

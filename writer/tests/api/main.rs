@@ -2,13 +2,17 @@
 
 #[cfg(feature = "files")]
 mod checkpoints;
+mod clashes;
 mod counts;
 mod definitions;
 mod details;
 mod gauges;
+mod guards;
 mod interleavings;
+mod labels;
 mod limits;
 mod neighbours;
+mod numbers;
 mod partial;
 mod reading;
 mod redeploys;
@@ -16,6 +20,7 @@ mod resets;
 mod restores;
 mod secrets;
 mod segments;
+mod selections;
 mod slots;
 mod switches;
 

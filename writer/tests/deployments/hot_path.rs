@@ -2,9 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
-use shmstat::{Combine, Definition, Field, Gauge, Histogram, Maximum, Minimum, Selection};
+use shmstat::{Combine, Definition, Field, Gauge, Histogram, Label, Maximum, Minimum, Selection};
 use shmstat_test_support::{Signal, WaitStatus, heap};
 
 use crate::*;
@@ -139,6 +141,68 @@ fn a_typed_update_of_every_sort_of_field_costs_nothing() {
         assert_eq!(shop.live_and_exited(), (0, ROUNDS + 1));
         let cart = shop.reader.series("http", &["/cart", "200", "worker"]).unwrap().unwrap();
         assert_eq!(cart.total("requests").unwrap().as_u64(), Some(3 * (ROUNDS + 1)));
+    });
+}
+
+#[test]
+fn guards_durations_and_every_sort_of_label_cost_nothing() {
+    #[derive(Label)]
+    enum Method {
+        Get,
+    }
+
+    #[derive(Labels)]
+    struct Visit {
+        tenant: String,
+        user: Option<String>,
+        method: Method,
+        tls: bool,
+        peer: IpAddr,
+    }
+
+    #[derive(Kind)]
+    #[kind(labels = &Visit, series_limit = 2)]
+    struct Visits {
+        running: Gauge,
+        busy: Counter<Duration>,
+        slowest: Maximum<Duration>,
+        largest: Maximum<u64>,
+        latency: Histogram,
+    }
+
+    fn finish(m: &mut Visits, took: Duration) {
+        m.busy.add(took);
+        m.slowest.observe(took);
+        m.largest.observe(512);
+        m.latency.observe_duration(took);
+    }
+
+    isolated(|| {
+        let segment = Segment::unnamed().unwrap();
+        let visits = segment.register::<Visits>().unwrap();
+        // The third overflows, and so is formatted each time.
+        let peers: [IpAddr; 3] =
+            [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), [0xff; 16].into()];
+        let all = peers.map(|peer| Visit {
+            tenant: "acme".into(),
+            user: peer.is_ipv4().then(|| "ann".into()),
+            method: Method::Get,
+            tls: true,
+            peer,
+        });
+        let held = visits.series(&all[0]);
+        let record = || {
+            let _guards = (held.hold(|m| &mut m.running), held.time(finish));
+            for visit in &all {
+                let _guards = (visits.hold(visit, |m| &mut m.running), visits.time(visit, finish));
+            }
+        };
+        assert_eq!(cost_allowing(clock_call(), || record), Cost::Nothing);
+        let snapshot = segment.reader().snapshot().unwrap();
+        let mut counts =
+            Vec::from_iter(Visits::all_totals(&snapshot).map(|(_, all)| all.latency.count()));
+        counts.sort_unstable();
+        assert_eq!(counts, [1, 1, 2].map(|each| each * (ROUNDS + 1)));
     });
 }
 

@@ -1,5 +1,8 @@
 //! The recorder for `metrics`. Every test of `suite` runs against each version of that crate.
 
+mod differential;
+mod scraped;
+
 mod version_0_24 {
     use metrics_0_24 as metrics;
     include!("suite.rs");

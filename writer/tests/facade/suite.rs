@@ -138,6 +138,18 @@ fn labels_may_differ_between_series_and_come_in_any_order() {
 }
 
 #[test]
+fn a_global_label_yields_to_a_series_own() {
+    recording_with(
+        |recorder| Ok(recorder.global_label("zone", "eu")),
+        |segment| {
+            counter!("jobs").increment(1);
+            counter!("jobs", "zone" => "us").increment(2);
+            assert_eq!(samples(segment), [r#"jobs_total{zone="eu"} 1"#, r#"jobs_total{zone="us"} 2"#]);
+        },
+    );
+}
+
+#[test]
 fn no_name_is_refused_and_none_hides_another_kind() {
     recording(|segment| {
         let own = Definition::new("http").field(Field::counter("requests"));

@@ -1,5 +1,5 @@
 #![allow(dead_code)]
-use shmstat::{Counter, Gauge, Kind, Labels};
+use shmstat::{Counter, Gauge, Kind, Label, Labels};
 
 #[derive(Kind)]
 struct Misspelt {
@@ -27,5 +27,46 @@ struct BucketsOnACounter {
 
 #[derive(Labels)]
 struct Unnamed(u16);
+
+#[derive(Kind)]
+#[kind(namespace = "")]
+struct EmptyNamespace {
+    count: Counter,
+}
+
+#[derive(Kind)]
+struct NotInSeconds {
+    #[field(unit = "milliseconds")]
+    busy: Counter<std::time::Duration>,
+}
+
+#[derive(Label)]
+struct NoEnum {
+    status: u16,
+}
+
+#[derive(Label)]
+enum WithFields {
+    Failed(u16),
+}
+
+#[derive(Label)]
+enum OneValueTwice {
+    NotFound,
+    #[label(rename = "not_found")]
+    Gone,
+}
+
+#[derive(Label)]
+enum MisspeltRename {
+    #[label(name = "GET")]
+    Get,
+}
+
+#[derive(Label)]
+#[label(rename = "method")]
+enum RenamedAsAWhole {
+    Get,
+}
 
 fn main() {}

@@ -67,7 +67,8 @@ impl<H: Handle> Cache<H> {
     fn make(&mut self, recorder: &MetricsRecorder, key: &H::Key) -> H {
         let metric = recorder.metric(H::TYPE, key.metric_name());
         let undescribed = (!metric.is_described()).then(|| Arc::clone(metric));
-        let handle = H::of(Series::new(metric, key.label_pairs()));
+        let global = recorder.global_labels.iter().map(|(name, value)| (&**name, &**value));
+        let handle = H::of(Series::new(metric, global.chain(key.label_pairs())));
         let label_bytes = key.label_pairs().map(|(name, value)| name.len() + value.len());
         if label_bytes.sum::<usize>() <= MOST_KEY_BYTES {
             if self.0.len() >= MOST_HANDLES {

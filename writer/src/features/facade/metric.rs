@@ -8,14 +8,15 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use once_cell::race::OnceBox;
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::totals::{self, KindTotals, Query, Scratch};
+use shmstat_layout::model::verbatim;
 use shmstat_layout::sys::{self, ProcessId};
-use shmstat_reader::{Definition, Field};
+use shmstat_reader::{Combine, Definition, Field, FieldType};
 
-use super::names;
-use super::trie::Trie;
+use super::{exporter, names};
 use crate::counts::dynamic::DynamicHandle;
 use crate::error::Error;
 use crate::segment::handle::Segment;
+use crate::values::trie::Trie;
 
 /// Beside the most buckets, this much still fits in a definition.
 const MAX_HELP_BYTES: usize = 4096;
@@ -29,11 +30,34 @@ pub enum MetricType {
     Histogram,
 }
 
+impl MetricType {
+    pub const ALL: [Self; 3] = [Self::Counter, Self::Gauge, Self::Histogram];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Counter => "counter",
+            Self::Gauge => "gauge",
+            Self::Histogram => "histogram",
+        }
+    }
+}
+
+/// Whose names and series a page shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    Own,
+    /// Those of `metrics-exporter-prometheus`, with or without its recommended naming.
+    Exporter {
+        recommended: bool,
+    },
+}
+
 /// What the recorder's set-up says about one metric.
 pub struct Settings {
     pub field: Field,
     pub series_limit: u32,
     pub unit_suffix: bool,
+    pub naming: Naming,
 }
 
 struct Description {
@@ -87,6 +111,16 @@ impl Metric {
         }
     }
 
+    pub fn is_verbatim(&self) -> bool {
+        self.settings.naming != Naming::Own
+    }
+
+    /// Whether it is a gauge that shows before it is set. Only in a sum does a zero change nothing.
+    pub fn starts_at_zero(&self) -> bool {
+        let field_type = &self.settings.field.field_type;
+        self.is_verbatim() && matches!(field_type, FieldType::Gauge { combine: Combine::Sum, .. })
+    }
+
     #[inline]
     pub fn is_described(&self) -> bool {
         self.description.get().is_some()
@@ -99,7 +133,9 @@ impl Metric {
             let help = &help[..help.floor_char_boundary(MAX_HELP_BYTES)];
             Box::new(Description { unit: unit.into(), help: help.into() })
         });
-        let is_shown = || self.kind_names().iter().any(|name| self.shown(name).is_some());
+        let is_ours = |shown: Definition| !self.is_verbatim() || self.could_be(&shown);
+        let is_shown =
+            || self.kind_names().iter().any(|name| self.shown(name).is_some_and(is_ours));
         if self.kinds[1].get().is_none() && is_shown() {
             self.kind();
         }
@@ -121,16 +157,19 @@ impl Metric {
 
     /// Its own name, and the one that it takes if something else has that.
     fn kind_names(&self) -> [String; 2] {
-        let name = &self.name;
-        match self.metric_type {
-            MetricType::Counter => {
-                let stem = name.strip_suffix("_total").filter(|stem| !stem.is_empty());
-                let stem = stem.unwrap_or(name);
-                [stem.into(), format!("{stem}_counter")]
-            }
-            MetricType::Gauge => [name.clone(), format!("{name}_gauge")],
-            MetricType::Histogram => [name.clone(), format!("{name}_histogram")],
+        let (name, word) = (&self.name, self.metric_type.word());
+        if self.is_verbatim() {
+            // No metric's own name has a dash.
+            return [name.clone(), format!("{name}-{word}")];
         }
+        let stem = self.without_total(name);
+        [stem.into(), format!("{stem}_{word}")]
+    }
+
+    /// A page adds `_total` to the exported name of a counter.
+    fn without_total<'a>(&self, name: &'a str) -> &'a str {
+        let stem = name.strip_suffix("_total").filter(|stem| !stem.is_empty());
+        stem.filter(|_| self.metric_type == MetricType::Counter).unwrap_or(name)
     }
 
     fn register(&self, description: Option<&Description>) -> Option<DynamicHandle> {
@@ -141,21 +180,36 @@ impl Metric {
             };
             // The newest definition is shown, so a process with no description must not hide one.
             let theirs = shown.map(|field| Description { unit: field.unit, help: field.help });
-            let definition = self.definition(name, description.or(theirs.as_ref()));
-            match self.segment.register_definition(definition) {
-                Err(Error::Collision { .. }) => {}
-                registered => return registered.ok(),
+            for definition in self.definitions(name, description.or(theirs.as_ref())) {
+                match self.segment.register_definition(definition) {
+                    Err(Error::Collision { .. }) => {}
+                    registered => return registered.ok(),
+                }
             }
         }
         None
     }
 
-    fn definition(&self, name: String, description: Option<&Description>) -> Definition {
-        let Settings { field, series_limit, unit_suffix } = &self.settings;
+    /// The definitions to try for the kind `name`, until one has exported names that are free.
+    fn definitions(&self, name: String, description: Option<&Description>) -> Vec<Definition> {
+        let Settings { field, series_limit, unit_suffix, naming } = &self.settings;
         let (unit, help) = description.map_or(("", ""), |given| (&given.unit, &given.help));
-        let family = if *unit_suffix { names::with_unit(&name, unit) } else { name.clone() };
-        let field = field.clone().unit(unit).help(help).exported_name(family);
-        Definition::new(name).free_labels().series_limit(*series_limit).field(field)
+        let with_unit = |name| names::with_unit(name, if *unit_suffix { unit } else { "" });
+        let kind = Definition::new(&name).free_labels().series_limit(*series_limit);
+        let exported_as = |family: &str| {
+            kind.clone().field(field.clone().unit(unit).help(help).exported_name(family))
+        };
+        let Naming::Exporter { recommended } = *naming else {
+            return vec![exported_as(&with_unit(&name))];
+        };
+        let mut shown = with_unit(&self.name);
+        if recommended && self.metric_type == MetricType::Counter {
+            shown = exporter::with_total(shown);
+        }
+        // Registering takes `a` and `a_total` for one name, but a page can keep them apart.
+        let spare = format!("{}:{}", self.name, self.metric_type.word());
+        let marked = |family| exported_as(family).help(verbatim::help(&shown));
+        vec![marked(self.without_total(&shown)), marked(&spare)]
     }
 
     /// Whether registering over `other` would be a redeploy of this metric, and hide nothing else.

@@ -6,12 +6,12 @@
 //! | `cache` | Each thread's handles, by key |
 //! | `series`, `metric` | What a handle records to, and the kind behind it |
 //! | `names` | Names as Prometheus wants them |
-//! | `trie` | A map that threads share without a lock, so that `fork` cannot leave it locked |
+//! | `exporter` | Where `metrics-exporter-prometheus` names things otherwise |
 
 mod cache;
+mod exporter;
 mod metric;
 mod names;
 pub mod recorder;
 mod series;
-mod trie;
 mod versions;

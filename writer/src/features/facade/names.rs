@@ -51,7 +51,6 @@ pub fn with_unit(name: &str, unit: &str) -> String {
 
 /// A setting that differs by metric name.
 pub struct Patterns<T> {
-    default: T,
     rules: Vec<Rule<T>>,
 }
 
@@ -63,8 +62,8 @@ struct Rule<T> {
 }
 
 impl<T> Patterns<T> {
-    pub fn new(default: T) -> Self {
-        Self { default, rules: Vec::new() }
+    pub fn new() -> Self {
+        Self { rules: Vec::new() }
     }
 
     pub fn add(&mut self, pattern: &str, value: T) -> Result<(), String> {
@@ -79,7 +78,7 @@ impl<T> Patterns<T> {
     }
 
     /// The setting for a name that has been through [`metric`].
-    pub fn get(&self, name: &str) -> &T {
+    pub fn get(&self, name: &str) -> Option<&T> {
         let matches = self.rules.iter().filter_map(|Rule { start, end, value }| {
             let rest = name.strip_prefix(start)?;
             match end {
@@ -87,6 +86,6 @@ impl<T> Patterns<T> {
                 None => rest.is_empty().then_some((usize::MAX, value)),
             }
         });
-        matches.max_by_key(|&(length, _)| length).map_or(&self.default, |(_, value)| value)
+        matches.max_by_key(|&(length, _)| length).map(|(_, value)| value)
     }
 }

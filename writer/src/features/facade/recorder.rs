@@ -6,14 +6,15 @@ use std::sync::Arc;
 use shmstat_layout::model::limits::DEFAULT_SERIES_LIMIT;
 use shmstat_layout::model::validate;
 use shmstat_layout::sys;
-use shmstat_reader::{Combine, Definition, Field};
+use shmstat_reader::{Combine, Definition, ExportedType, Field};
 
-use super::metric::{Metric, MetricType, Settings};
+use super::exporter;
+use super::metric::{Metric, MetricType, Naming, Settings};
 use super::names::{self, Patterns};
-use super::trie::Trie;
 use crate::error::Error;
 use crate::segment::handle::Segment;
 use crate::values::DEFAULT_BUCKETS;
+use crate::values::trie::Trie;
 
 /// Sends `counter!`, `gauge!` and `histogram!` of the `metrics` crate to a segment, where they add
 /// up across processes. It needs the feature `metrics-0-24` or `metrics-0-25`, or both.
@@ -38,6 +39,8 @@ pub struct MetricsRecorder {
     combines: Patterns<Combine>,
     series_limits: Patterns<u32>,
     unit_suffixes: bool,
+    naming: Naming,
+    pub(super) global_labels: Vec<(String, String)>,
     metrics: Trie<(MetricType, String), Arc<Metric>>,
 }
 
@@ -47,10 +50,12 @@ impl MetricsRecorder {
         Self {
             id: sys::unique(),
             segment: segment.clone(),
-            buckets: Patterns::new(DEFAULT_BUCKETS.into()),
-            combines: Patterns::new(Combine::Sum),
-            series_limits: Patterns::new(DEFAULT_SERIES_LIMIT),
+            buckets: Patterns::new(),
+            combines: Patterns::new(),
+            series_limits: Patterns::new(),
             unit_suffixes: false,
+            naming: Naming::Own,
+            global_labels: Vec::new(),
             metrics: Trie::new(),
         }
     }
@@ -87,19 +92,56 @@ impl MetricsRecorder {
         Self { unit_suffixes: true, ..self }
     }
 
+    /// Gives the names and series that `metrics-exporter-prometheus` gives, so that dashboards keep
+    /// working. `recommended_naming` is what its builder's `with_recommended_naming` was given, or false.
+    ///
+    /// A counter then gets no `_total` unless that is true, and a histogram that matches no pattern of
+    /// [`buckets`](Self::buckets) is a summary, without quantiles. The manual lists what else differs.
+    #[must_use]
+    pub fn exporter_names(self, recommended_naming: bool) -> Self {
+        Self { naming: Naming::Exporter { recommended: recommended_naming }, ..self }
+    }
+
+    /// Gives every series this label, unless it has one of that name itself.
+    #[must_use]
+    pub fn global_label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.global_labels.push((name.into(), value.into()));
+        self
+    }
+
+    pub(super) fn describe(&self, metric_type: MetricType, name: &str, unit: &str, help: &str) {
+        if self.naming == Naming::Own {
+            return self.metric(metric_type, name).describe(unit, help);
+        }
+        // The exporter describes a name, whichever macro is used.
+        let help = exporter::help(help);
+        MetricType::ALL.into_iter().for_each(|any| self.metric(any, name).describe(unit, &help));
+    }
+
+    fn field(&self, metric_type: MetricType, name: &str) -> Field {
+        match (metric_type, self.buckets.get(name)) {
+            (MetricType::Counter, _) => Field::counter("total"),
+            (MetricType::Gauge, _) => {
+                Field::gauge("value", *self.combines.get(name).unwrap_or(&Combine::Sum)).float()
+            }
+            (MetricType::Histogram, Some(bounds)) => Field::histogram("observed", bounds.clone()),
+            (MetricType::Histogram, None) => Field::histogram("observed", DEFAULT_BUCKETS)
+                .exported_type(match self.naming {
+                    Naming::Own => ExportedType::Natural,
+                    Naming::Exporter { .. } => ExportedType::Summary,
+                }),
+        }
+    }
+
     pub(super) fn metric(&self, metric_type: MetricType, name: &str) -> &Arc<Metric> {
         let name = names::metric(name);
         self.metrics.get_or_insert(&(metric_type, name.clone()), || {
+            let recommended = self.naming == Naming::Exporter { recommended: true };
             let settings = Settings {
-                field: match metric_type {
-                    MetricType::Counter => Field::counter("total"),
-                    MetricType::Gauge => Field::gauge("value", *self.combines.get(&name)).float(),
-                    MetricType::Histogram => {
-                        Field::histogram("observed", self.buckets.get(&name).clone())
-                    }
-                },
-                series_limit: *self.series_limits.get(&name),
-                unit_suffix: self.unit_suffixes,
+                field: self.field(metric_type, &name),
+                series_limit: *self.series_limits.get(&name).unwrap_or(&DEFAULT_SERIES_LIMIT),
+                unit_suffix: self.unit_suffixes || recommended,
+                naming: self.naming,
             };
             Arc::new(Metric::new(self.segment.clone(), metric_type, name.clone(), settings))
         })

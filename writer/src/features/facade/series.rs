@@ -10,7 +10,7 @@ use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::sys::ProcessId;
 
 use super::metric::{INCREMENTED, Labels, Levels, Metric, RAISED};
-use super::names;
+use super::{exporter, names};
 use crate::counts::dynamic::DynamicSeries;
 use crate::values::changes::Amount;
 
@@ -27,7 +27,9 @@ impl Series {
     pub fn new<'a>(metric: &Arc<Metric>, labels: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let labels: BTreeMap<_, _> =
             labels.map(|(name, value)| (names::label(name), value)).collect();
-        let labels = labels.into_iter().flat_map(|(name, value)| [name, value.into()]).collect();
+        let text =
+            |value| if metric.is_verbatim() { exporter::label_value(value) } else { value.into() };
+        let labels = labels.into_iter().flat_map(|(name, value)| [name, text(value)]).collect();
         let this = Self { ready: None, late: OnceBox::new(), metric: Arc::clone(metric), labels };
         Self { ready: this.open(), ..this }
     }
@@ -37,7 +39,11 @@ impl Series {
     }
 
     fn open(&self) -> Option<DynamicSeries> {
-        Some(self.metric.kind()?.series(&self.labels()))
+        let series = self.metric.kind()?.series(&self.labels());
+        if self.metric.starts_at_zero() {
+            series.add(0, 0.0);
+        }
+        Some(series)
     }
 
     #[inline(always)]
@@ -97,9 +103,16 @@ impl Series {
 
     #[inline(always)]
     pub fn set(&self, value: f64) {
-        if let Some(series) = self.target() {
-            series.set(0, value);
+        match self.target() {
+            Some(series) if value.is_nan() => self.set_nan(series),
+            Some(series) => series.set(0, value),
+            None => {}
         }
+    }
+
+    #[cold]
+    fn set_nan(&self, series: &DynamicSeries) {
+        if self.metric.is_verbatim() { series.set_nan(0) } else { series.set(0, f64::NAN) }
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ macro_rules! methods {
             help: $metrics::SharedString,
         ) {
             let unit = unit.map_or("", |unit| unit.as_str());
-            self.metric(MetricType::$type, name.as_str()).describe(unit, &help);
+            self.describe(MetricType::$type, name.as_str(), unit, &help);
         }
 
         fn $register(&self, key: &$metrics::Key, _: &$metrics::Metadata) -> $metrics::$type {

@@ -26,6 +26,7 @@ impl<K: Hash + Eq + Clone, V> Trie<K, V> {
         Self { root: OnceBox::new(), hasher: RandomState::new() }
     }
 
+    #[cfg(any(test, feature = "metrics-0-24", feature = "metrics-0-25"))]
     pub fn get(&self, key: &K) -> Option<&V> {
         self.search(key).ok()
     }
