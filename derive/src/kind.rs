@@ -91,6 +91,7 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
                 false #(|| #collectors::changes_gauge(&self.#idents))*
             }
 
+            #[inline(always)]
             fn keep_only_gauges(&mut self) {
                 #(if !#collectors::IS_GAUGE { self.#idents = ::core::default::Default::default(); })*
             }

@@ -51,6 +51,11 @@ pub fn part(index: usize, parts: usize) -> String {
     format!("{}/{parts}", index + 1)
 }
 
+/// How many parts the version has, of which one has the label `part`.
+pub fn parts(part: &str) -> usize {
+    part.split_once('/').and_then(|(_, parts)| parts.parse().ok()).unwrap_or(usize::MAX)
+}
+
 /// What a reading has of one kind's data.
 #[derive(Default)]
 pub struct Stored<'a> {
@@ -74,15 +79,21 @@ impl<'a> Stored<'a> {
         all
     }
 
+    /// Whether no writer has left anything behind, or is still at work.
+    pub fn is_settled(&self) -> bool {
+        self.versions.len() == usize::from(self.anchored)
+    }
+
     /// The texts of the newest whole version, in order: none if nothing was ever stored, and `None`
     /// if parts are missing.
     pub fn texts(&self) -> Option<Vec<&'a str>> {
-        let whole = self.versions.values().rev().find_map(|parts| {
-            let series = (0..parts.len()).map(|index| parts.get(&*part(index, parts.len())));
-            series.map(|series| Some(series?.text.as_deref().unwrap_or_default())).collect()
-        });
-        whole.or_else(|| (!self.anchored).then(Vec::new))
+        self.versions.values().rev().find_map(whole).or_else(|| (!self.anchored).then(Vec::new))
     }
+}
+
+fn whole<'a>(parts: &BTreeMap<&str, &'a SeriesSnapshot>) -> Option<Vec<&'a str>> {
+    let series = (0..parts.len()).map(|index| parts.get(&*part(index, parts.len())));
+    series.map(|series| Some(series?.text.as_deref().unwrap_or_default())).collect()
 }
 
 /// The kinds whose data lacks parts in `series`.

@@ -52,6 +52,7 @@
 // | `features` | Checkpoints, the sampler, and what joins `metrics`, tower and `tracing` |
 
 mod counts;
+mod debug;
 mod error;
 mod features;
 mod local;

@@ -24,7 +24,7 @@ fn switch_turns_off_what_is_named_and_every_view_says_so() {
     assert_row(&run(&["info", name]), "Switched off waits, kind jobs");
     assert!(Running::start(&["ps", name]).wait().stderr.contains("switched off: waits"));
     assert!(
-        run(&["metrics", name]).contains(r#"shmstat_switched_off{kind="jobs",switch="kind"} 1"#)
+        run(&["metrics", name]).contains(r#"shmstat_switched_off{switch="kind",kind="jobs"} 1"#)
     );
     let file = place.path("saved.json");
     run(&["save", name, &file]);

@@ -77,7 +77,7 @@ fn ps_top_profile_and_the_page_name_the_task_that_blocks() {
     );
 
     let page = run(&["metrics", name]);
-    assert!(page.contains(r#"shmstat_tasks{phase="woken",role=""} 1"#), "{page}");
+    assert!(page.contains(r#"shmstat_tasks{role="",phase="woken"} 1"#), "{page}");
     let age = page
         .lines()
         .find_map(|line| line.strip_prefix(r#"shmstat_oldest_poll_age_seconds{role=""} "#));

@@ -56,7 +56,11 @@ fn a_switch_and_a_reset_of_one_kind_both_hold() {
         .thread(move || assert_eq!(kind.switch(switcher.writer, false), Ok(true)))
         .thread(reset(segment.attach(), None, Reset::Counts))
         .then(move || {
-            format!("{}, off: {}", read(segment), kind.while_off(segment.view()).is_some())
+            format!(
+                "{}, off: {}",
+                read(segment),
+                kind.watch_switch(segment.view()).is_some_and(|it| it.is_off())
+            )
         })
         .expect(&["0 since 103, off: true"]);
 }

@@ -104,10 +104,10 @@ impl Kind {
         })
     }
 
-    /// A watch on it, if it is switched off.
-    pub fn while_off(self, view: View) -> Option<OffWatch> {
-        let seen = self.current(view).ok()?.filter(|seen| seen.generation.is_off())?;
-        Some(OffWatch { word: seen.row.0.get(GENERATION)?, generation: seen.generation.0 })
+    /// How its switch stands, unless it has been removed.
+    pub fn watch_switch(self, view: View) -> Option<SwitchWatch> {
+        let seen = self.current(view).ok()??;
+        Some(SwitchWatch { word: seen.row.0.get(GENERATION)?, generation: seen.generation.0 })
     }
 
     /// The names of the kinds that are switched off, in order.
@@ -143,14 +143,20 @@ impl Kind {
     }
 }
 
-/// Tells the hot path, in one load, that a kind is still switched off.
+/// Tells the hot path, in one load, that a kind's switch still stands as it did.
 #[derive(Clone, Copy)]
-pub struct OffWatch<'a> {
+pub struct SwitchWatch<'a> {
     word: &'a Word,
     generation: u64,
 }
 
-impl OffWatch<'_> {
+impl SwitchWatch<'_> {
+    /// Whether the kind was switched off.
+    #[inline]
+    pub fn is_off(&self) -> bool {
+        Generation(self.generation).is_off()
+    }
+
     /// Whether nothing has happened to the kind since.
     #[inline(always)]
     pub fn is_current(&self) -> bool {

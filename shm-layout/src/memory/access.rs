@@ -297,7 +297,8 @@ impl<'a> Writer<'a> {
         Ok(self.writable(self.view.span(at, len)?))
     }
 
-    pub(crate) fn is_dead(self, process: AttachId) -> bool {
+    /// Whether `process` is known to have gone.
+    pub fn is_dead(self, process: AttachId) -> bool {
         self.life_of(process) == Life::Dead
     }
 

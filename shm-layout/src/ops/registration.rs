@@ -19,6 +19,7 @@ use crate::model::shape::Shape;
 use crate::model::validate::all_exported_names;
 use crate::reclaim::evict;
 use crate::sets::member::{Draft, MemberId};
+use crate::sets::set::Set;
 use crate::space::heap::{self, Use};
 use crate::space::table;
 
@@ -150,6 +151,28 @@ impl Registration {
         key: &Key,
         text: &str,
     ) -> Result<Result<MemberId, Overflow>> {
+        self.find_or_insert(writer, key, text, |series| series.would_outgrow(FEW_SERIES))
+    }
+
+    /// The same for a series that is there for its text, which never takes the heap's last quarter.
+    /// With no text it may, so that texts can always be replaced by none.
+    pub fn series_for_text(
+        &self,
+        writer: Writer,
+        key: &Key,
+        text: &str,
+    ) -> Result<Result<MemberId, Overflow>> {
+        self.find_or_insert(writer, key, text, |_| !text.is_empty())
+    }
+
+    #[inline]
+    fn find_or_insert(
+        &self,
+        writer: Writer,
+        key: &Key,
+        text: &str,
+        needs_headroom: impl Fn(&Set) -> bool,
+    ) -> Result<Result<MemberId, Overflow>> {
         let Some(key) = key.finish(&self.version.definition) else {
             return Ok(Err(Overflow::UnfitLabels));
         };
@@ -167,7 +190,7 @@ impl Registration {
         for _ in 0..evict::ROUNDS {
             let limit = region.series_limit() as usize;
             if series.has_room(limit) {
-                if series.would_outgrow(FEW_SERIES) {
+                if needs_headroom(&series) {
                     heap::require_headroom(writer)?;
                 }
                 let text = &writer.series_text(text);

@@ -204,11 +204,20 @@ pub(crate) fn claim(writer: Writer, words: usize, purpose: Use) -> Result<Claim>
     Ok(Claim { writer, block, words, linked: false })
 }
 
+/// How many chunks the heap can get.
+fn ceiling(writer: Writer) -> usize {
+    writer.geometry().chunks_within(writer.host.ceiling()).max(chunk_count(*writer))
+}
+
+/// How many blocks of `words` words would take half the memory that the heap can get.
+pub(crate) fn blocks_in_half(writer: Writer, words: usize) -> Result<usize> {
+    Ok(ceiling(writer) / 2 * (MAX_BLOCK_WORDS / CLASSES[class_for(words)?]))
+}
+
 /// Whether no more than a quarter of the memory that the heap can get is left. That quarter is kept
 /// for new workers' entries and for upkeep, so that a runaway label cannot silence them.
 pub(crate) fn is_nearly_full(writer: Writer) -> bool {
-    let chunks = chunk_count(*writer);
-    let ceiling = writer.geometry().chunks_within(writer.host.ceiling()).max(chunks);
+    let (chunks, ceiling) = (chunk_count(*writer), ceiling(writer));
     let wanted = (ceiling / 4).saturating_sub(ceiling - chunks);
     let table = chunk_table(*writer).0.iter().rev();
     table.filter(|chunk| chunk.get() == 0).take(wanted).count() < wanted

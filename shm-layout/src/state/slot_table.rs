@@ -127,11 +127,17 @@ impl<'a> Search<'a> {
         let body = match body(*writer, index)? {
             Some(body) => writer.writable(body),
             None => {
-                // A flood of connections must not take the memory that counts need.
-                if self.is_task && index >= FEW {
-                    heap::require_headroom(writer).map_err(|_| Fault::NoSlot)?;
+                let words = slot::body_words(activity_bytes);
+                // Bodies are never freed, so one flood of connections must not take the memory
+                // that new series and new workers need.
+                if self.is_task
+                    && index >= FEW
+                    && (index >= heap::blocks_in_half(writer, words)?
+                        || heap::require_headroom(writer).is_err())
+                {
+                    return Err(Fault::NoSlot);
                 }
-                let claim = heap::claim(writer, slot::body_words(activity_bytes), Use::Slot)?;
+                let claim = heap::claim(writer, words, Use::Slot)?;
                 let words = claim.words;
                 // ORDERING(body-ready): whoever finds the body finds it zeroed.
                 // No model: the old words would have to hold the new owner's attach id.

@@ -51,9 +51,7 @@ impl NewFile {
         segment.extend(0, segment.geometry().words_with(0))?;
         segment.geometry().write(segment.writable_header());
         let key = match (location, &segment.geometry().secrecy) {
-            (Some(location), Secrecy::Keyed(key)) => {
-                Some(NewKey::new(location, segment.geometry().id, key)?)
-            }
+            (Some(location), Secrecy::Keyed(key)) => Some(NewKey::new(location, &segment, key)?),
             _ => None,
         };
         Ok(Self { segment, temporary, key })
@@ -124,14 +122,14 @@ struct NewKey {
 }
 
 impl NewKey {
-    fn new(location: &Location, id: u128, key: &Key) -> Result<Self, OpenError> {
+    fn new(location: &Location, segment: &SegmentFile, key: &Key) -> Result<Self, OpenError> {
         SegmentFile::sweep_keys(location);
         let (file, temporary) = create_in(location.directory())?;
         let file = OpenFile::new(file)?;
         // Where there are no such locks, nobody can take the file for abandoned either.
         let _ = file.try_lock();
-        file.write_all_at(&key_file::content(location, key), 0)?;
-        let path = key_file::path(location, id);
+        file.write_all_at(&key_file::content(location, key, segment.inode_number()), 0)?;
+        let path = key_file::path(location, segment.geometry().id);
         Ok(Self { file, temporary, location: location.clone(), path, is_needed: false })
     }
 

@@ -1,15 +1,17 @@
 //! The file that holds the key of a segment's [sealed texts](crate::model::secrecy).
 //!
 //! ```text
-//! .shmstat-key-ID, beside the segment, with mode 0600     the key (32 bytes) │ the segment's file name
+//! .shmstat-key-ID, beside the segment, with mode 0600:
+//! the key (32 bytes) │ the segment's inode number (8) │ the segment's file name
 //! ```
 //!
 //! It is named after the segment's id, so racing creators have one each. It is in place before the
 //! segment is, and its creator holds a `flock` on it until then. So a key file that is not locked, and
-//! whose segment does not have the name that it gives, has been left behind.
+//! whose segment neither has the name that it gives nor has been renamed, has been left behind.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use super::descriptor::OpenFile;
@@ -24,8 +26,8 @@ pub(super) fn path(location: &Location, id: u128) -> PathBuf {
     location.directory().join(format!("{PREFIX}{id:032x}"))
 }
 
-pub(super) fn content(location: &Location, key: &Key) -> Vec<u8> {
-    [&key.0, name_of(location)].concat()
+pub(super) fn content(location: &Location, key: &Key, inode: u64) -> Vec<u8> {
+    [&key.0[..], &inode.to_le_bytes(), name_of(location)].concat()
 }
 
 fn name_of(location: &Location) -> &[u8] {
@@ -71,12 +73,26 @@ pub(super) fn sweep(location: &Location, may_be_there: impl Fn(u128) -> bool) {
     for entry in fs::read_dir(location.directory()).into_iter().flatten().flatten() {
         if let Some(id) = id_of(&entry)
             && let Ok(file) = OpenFile::at(&entry.path(), false, 0)
-            && read(&file).is_ok_and(|content| content.get(KEY_BYTES..) == Some(name_of(location)))
+            && let Ok(content) = read(&file)
+            && let Some((inode, name)) = content.get(KEY_BYTES..).and_then(<[u8]>::split_first_chunk)
+            && name == name_of(location)
             // First, since only then has its creator finished.
             && file.try_lock().is_ok()
             && !may_be_there(id)
+            && !is_renamed(location, u64::from_le_bytes(*inode))
         {
             let _ = fs::remove_file(entry.path());
         }
     }
+}
+
+/// Whether another file of the directory has that inode. It opens none, since closing a file drops the
+/// process's locks on it.
+fn is_renamed(location: &Location, inode: u64) -> bool {
+    fs::read_dir(location.directory()).into_iter().flatten().flatten().any(|entry| {
+        let name = entry.file_name();
+        name.as_encoded_bytes() != name_of(location)
+            && !name.as_encoded_bytes().starts_with(b".shmstat-")
+            && entry.metadata().is_ok_and(|file| file.ino() == inode)
+    })
 }

@@ -1,11 +1,11 @@
 //! Guards that make an update when they are dropped: to time something, or to hold a gauge up.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use shmstat_layout::sys::ProcessId;
 
 use crate::counts::kind::{Handle, Kind, Series};
+use crate::debug::opaque_debug;
 use crate::values::fields::Gauge;
 use crate::values::gauge::Hold;
 
@@ -115,8 +115,4 @@ impl<K: Kind> Drop for UpdateGuard<'_, K> {
     }
 }
 
-impl<K: Kind> fmt::Debug for UpdateGuard<'_, K> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("UpdateGuard").finish_non_exhaustive()
-    }
-}
+opaque_debug!(UpdateGuard<'a, K: Kind>);

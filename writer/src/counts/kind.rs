@@ -1,6 +1,7 @@
 //! Kinds that are declared as structs, and their handles.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use shmstat_layout::counts::entry::{self, Values};
@@ -173,15 +174,15 @@ impl<K: Kind> Handle<K> {
     /// text under its id, say. The first 16 KiB are kept.
     #[inline(always)]
     pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
-        let mut changes = K::empty();
-        change(&mut changes);
-        let apply = |to: Target| apply(&mut changes, to, || self.0.count(Shortage::Values));
+        let mut changes = collect(change);
+        let apply = |to: Target| apply(&mut *changes, to, || self.0.count(Shortage::Values));
         if !self.0.if_cached::<true>(labels.values().as_ref(), apply) {
             std::hint::cold_path();
-            if !is_unwanted(&changes, self.0.is_unbound(), || self.0.is_off()) {
-                self.update_out_of_line(labels, text, changes);
+            if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
+                return self.update_out_of_line(labels, text, ManuallyDrop::into_inner(changes));
             }
         }
+        ManuallyDrop::into_inner(changes);
     }
 
     #[inline(never)]
@@ -228,15 +229,15 @@ impl<K: Kind> Series<K> {
     /// See [`Handle::update`].
     #[inline(always)]
     pub fn update(&self, change: impl FnOnce(&mut K)) {
-        let mut changes = K::empty();
-        change(&mut changes);
-        let apply = |to: Target| apply(&mut changes, to, || self.0.count(Shortage::Values));
+        let mut changes = collect(change);
+        let apply = |to: Target| apply(&mut *changes, to, || self.0.count(Shortage::Values));
         if !self.0.if_cached(apply) {
             std::hint::cold_path();
-            if !is_unwanted(&changes, self.0.is_unbound(), || self.0.is_off()) {
-                self.update_slowly(changes);
+            if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
+                return self.update_slowly(ManuallyDrop::into_inner(changes));
             }
         }
+        ManuallyDrop::into_inner(changes);
     }
 
     #[cold]
@@ -247,10 +248,19 @@ impl<K: Kind> Series<K> {
     }
 }
 
-/// Whether an update can be dropped with no call: there is no segment, or its kind is switched off.
+/// Nothing after `change` panics, but the compiler cannot know. To be able to drop the changes in a
+/// panic, it would keep them all in memory, which doubles the cost of an update.
 #[inline(always)]
-fn is_unwanted(changes: &impl Kind, is_unbound: bool, is_off: impl FnOnce() -> bool) -> bool {
-    if is_unbound { default::is_absent() } else { !changes.changes_gauges() && is_off() }
+fn collect<K: Kind>(change: impl FnOnce(&mut K)) -> ManuallyDrop<K> {
+    let mut changes = K::empty();
+    change(&mut changes);
+    ManuallyDrop::new(changes)
+}
+
+/// Whether an update can be dropped with no call: its kind is switched off, or there is no segment.
+#[inline(always)]
+fn is_unwanted(changes: &impl Kind, is_off: bool, is_unbound: impl FnOnce() -> bool) -> bool {
+    is_off && !changes.changes_gauges() || is_unbound() && default::is_absent()
 }
 
 #[inline(always)]

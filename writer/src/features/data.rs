@@ -1,8 +1,10 @@
 //! A kind's own data, which travels with checkpoints. The reader's `data` says how it is kept.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use shmstat_layout::memory::access::Writer;
+use shmstat_layout::memory::access::{AttachId, Writer};
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::model::key::Key;
 use shmstat_layout::ops::admin::Admin;
@@ -49,7 +51,8 @@ impl Segment {
             }
             Some(_) => {}
         }
-        if decode(&found, kind).is_some_and(|old| old == data) {
+        let old = stored(&found, kind);
+        if old.is_settled() && decode(&old).is_some_and(|old| old == data) {
             return Ok(());
         }
         drop(found);
@@ -71,7 +74,7 @@ impl Segment {
     /// was restored from. It is empty if there is none.
     pub fn data(&self, kind: &str) -> Result<Vec<u8>, Error> {
         let found = self.with_data_of(kind)?;
-        decode(&found, kind).ok_or_else(|| {
+        decode(&stored(&found, kind)).ok_or_else(|| {
             let cause = "it kept changing, or parts of it were removed and it must be set again";
             Error::invalid(format!("data of kind {kind:?}"), cause)
         })
@@ -96,16 +99,20 @@ impl Segment {
     }
 }
 
-fn decode(found: &Snapshot, kind: &str) -> Option<Vec<u8>> {
+fn stored<'a>(found: &'a Snapshot, kind: &str) -> Stored<'a> {
     let series = found.kind(data::KIND).map_or(&[][..], |kind| &kind.series);
+    Stored::all(series).remove(kind).unwrap_or_default()
+}
+
+fn decode(stored: &Stored) -> Option<Vec<u8>> {
     let mut data = Vec::new();
-    for text in Stored::all(series).remove(kind).unwrap_or_default().texts()? {
+    for text in stored.texts()? {
         STANDARD.decode_vec(text, &mut data).ok()?;
     }
     Some(data)
 }
 
-/// `tag` tells this version from one that another process stores at the same moment.
+/// `tag` tells this version from one that another thread stores at the same moment.
 fn store(
     writer: Writer,
     registration: &Registration,
@@ -126,16 +133,34 @@ fn store(
         let mut key = Key::default();
         registration.start_key(&mut key);
         [kind, version, part].into_iter().for_each(|label| key.push(label));
-        registration.series(writer, &key, text)?.map(drop).map_err(|_| Fault::Full)
+        registration.series_for_text(writer, &key, text)?.map(drop).map_err(|_| Fault::Full)
     };
 
-    let mut newest = 0;
+    let number = |version: &str, at| version.split('-').nth(at)?.parse::<u64>().ok();
+    let (mut newest, mut by_the_dead) = (0, BTreeSet::new());
     versions(&mut |version| {
-        let number = version.split_once('-').and_then(|(number, _)| number.parse().ok());
-        newest = number.unwrap_or(0u64).max(newest);
+        newest = number(version, 0).unwrap_or(0).max(newest);
+        by_the_dead.insert(version.to_owned());
         false
     })?;
-    let ours = format!("{:020}-{tag:016x}", newest.saturating_add(1));
+    let is_dead = |id| AttachId::from_word(id).is_some_and(|process| writer.is_dead(process));
+    by_the_dead.retain(|version| number(version, 1).is_some_and(is_dead));
+    // What a killed writer has left may be taking the room that we need. Its parts are counted only
+    // now that it can add no more.
+    let mut missing = BTreeMap::new();
+    admin.select(&mut |_, labels| {
+        if let [owner, version, part] = labels
+            && owner == kind
+            && by_the_dead.contains(version)
+        {
+            let left = missing.entry(version.clone()).or_insert_with(|| data::parts(part));
+            *left = left.saturating_sub(1);
+        }
+        false
+    })?;
+    remove(&mut |version| missing.get(version).is_some_and(|&left| left > 0))?;
+
+    let ours = format!("{:020}-{}-{tag:016x}", newest.saturating_add(1), writer.id().get());
     let mut parts = texts.iter().enumerate();
     let inserted =
         parts.try_for_each(|(index, text)| insert(&ours, &data::part(index, texts.len()), text));

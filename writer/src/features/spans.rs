@@ -1,7 +1,9 @@
 //! A `tracing` layer that shows chosen spans as activities and waits.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt::{self, Write};
+use std::sync::{Arc, Weak};
 
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
@@ -9,7 +11,8 @@ use tracing_core::{Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::local::task_slot::TaskWaitGuard;
+use crate::debug::opaque_debug;
+use crate::local::task_slot::{OwnedSlot, WeakWaitGuard};
 use crate::local::thread_slot::WaitGuard;
 use crate::segment::handle::Segment;
 use crate::state::guards::ActivityGuard;
@@ -21,8 +24,9 @@ type Chooser = Box<dyn Fn(&Metadata) -> bool + Send + Sync>;
 /// Shows chosen spans as activities and waits, in the [default segment](Segment::set_default). Needs
 /// the feature `tracing`.
 ///
-/// In a task that [has a slot](crate::FutureExt::in_slot), a span shows from when it is first entered
-/// until it closes, and so across `.await`. Elsewhere it shows on the thread's slot while it is entered.
+/// In a task that [has a slot](crate::FutureExt::in_slot), a span shows from when that task first enters it
+/// until the span closes or the task ends, and so across `.await`. Elsewhere it shows on the thread's slot
+/// while it is entered.
 ///
 /// ```
 /// use shmstat::{SpanLayer, waits};
@@ -69,9 +73,13 @@ struct Chosen {
     /// Tells the layers of one subscriber apart: the address of the rules.
     layer: usize,
     rule: usize,
-    text: String,
-    in_task: Option<Guard<ActivityGuard<TaskSlot>, TaskWaitGuard>>,
+    name: &'static str,
+    fields: Fields,
+    /// By the address of each task's slot.
+    in_tasks: HashMap<usize, (Weak<OwnedSlot>, InTask)>,
 }
+
+type InTask = Guard<ActivityGuard<Weak<OwnedSlot>>, WeakWaitGuard>;
 
 enum Guard<A, W> {
     Activity(A),
@@ -84,15 +92,32 @@ thread_local! {
         const { RefCell::new(Vec::new()) };
 }
 
-struct Fields<'a>(&'a mut String);
+/// The latest value of each.
+#[derive(Default)]
+struct Fields(Vec<(&'static str, String)>);
 
-impl Visit for Fields<'_> {
+impl Fields {
+    fn set(&mut self, name: &'static str, value: String) {
+        match self.0.iter_mut().find(|field| field.0 == name) {
+            Some(field) => field.1 = value,
+            None => self.0.push((name, value)),
+        }
+    }
+
+    fn after(&self, span: &str) -> String {
+        self.0.iter().fold(span.into(), |text, (name, value)| text + " " + name + "=" + value)
+    }
+}
+
+impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.record_debug(field, &format_args!("{value}"));
+        self.set(field.name(), value.into());
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        let _ = write!(self.0, " {field}={value:?}");
+        let mut text = String::new();
+        let _ = write!(text, "{value:?}");
+        self.set(field.name(), text);
     }
 }
 
@@ -118,41 +143,62 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
             && let Some(rule) = self.rules.iter().position(|(chosen, _)| chosen(metadata))
             && let Some(span) = context.span(id)
         {
-            let mut text = String::new();
+            let mut fields = Fields::default();
             if self.rules[rule].1.is_none() {
-                text.push_str(metadata.name());
-                attributes.record(&mut Fields(&mut text));
+                attributes.record(&mut fields);
             }
             let mut extensions = span.extensions_mut();
             let mut all = extensions.remove::<Vec<Chosen>>().unwrap_or_default();
-            all.push(Chosen { layer: self.rules.as_ptr().addr(), rule, text, in_task: None });
+            let (layer, name) = (self.rules.as_ptr().addr(), metadata.name());
+            all.push(Chosen { layer, rule, name, fields, in_tasks: HashMap::new() });
             extensions.insert(all);
         }
     }
 
     fn on_record(&self, id: &Id, values: &Record, context: Context<S>) {
         let mut is_activity = false;
-        self.with_chosen(id, &context, |chosen| is_activity = !chosen.text.is_empty());
+        self.with_chosen(id, &context, |chosen| is_activity = self.rules[chosen.rule].1.is_none());
         if is_activity {
             // With the span unlocked, since formatting runs the application's code.
-            let mut more = String::new();
-            values.record(&mut Fields(&mut more));
-            self.with_chosen(id, &context, |chosen| chosen.text += &more);
+            let mut more = Fields::default();
+            values.record(&mut more);
+            self.with_chosen(id, &context, |chosen| {
+                more.0.into_iter().for_each(|(name, value)| chosen.fields.set(name, value));
+            });
         }
     }
 
     fn on_enter(&self, id: &Id, context: Context<S>) {
-        self.with_chosen(id, &context, |Chosen { rule, text, in_task, .. }| {
-            let Some(segment) = Segment::get_default().filter(|_| in_task.is_none()) else {
+        self.with_chosen(id, &context, |Chosen { rule, name, fields, in_tasks, .. }| {
+            let Some(segment) = Segment::get_default() else { return };
+            let event = &self.rules[*rule].1;
+            let Some(task) = TaskSlot::current() else {
+                let guard = match event {
+                    Some(event) => Guard::Wait(event.enter()),
+                    None => Guard::Activity(segment.activity(&fields.after(name))),
+                };
+                let _ = ENTERED.try_with(|entered| entered.borrow_mut().push((id.clone(), guard)));
                 return;
             };
-            let guard = match (TaskSlot::current(), &self.rules[*rule].1) {
-                (Some(task), Some(event)) => return *in_task = Some(Guard::Wait(task.wait(event))),
-                (Some(task), None) => return *in_task = Some(Guard::Activity(task.activity(text))),
-                (None, Some(event)) => Guard::Wait(event.enter()),
-                (None, None) => Guard::Activity(segment.activity(text)),
+            let address = Arc::as_ptr(&task.0).addr();
+            if in_tasks.contains_key(&address) {
+                return;
+            }
+            // A span that is kept in a pool is entered by task after task.
+            if in_tasks.len() == in_tasks.capacity() {
+                in_tasks.retain(|_, (slot, _)| slot.strong_count() > 0);
+                in_tasks.reserve(in_tasks.len());
+            }
+            let slot = Arc::downgrade(&task.0);
+            let guard = match event {
+                Some(event) => Guard::Wait(task.wait(event).into()),
+                None => Guard::Activity(ActivityGuard::begin(
+                    slot.clone(),
+                    &task.0.opened,
+                    &fields.after(name),
+                )),
             };
-            let _ = ENTERED.try_with(|entered| entered.borrow_mut().push((id.clone(), guard)));
+            in_tasks.insert(address, (slot, guard));
         });
     }
 
@@ -164,12 +210,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
     }
 
     fn on_close(&self, id: Id, context: Context<S>) {
-        self.with_chosen(&id, &context, |chosen| chosen.in_task = None);
+        self.with_chosen(&id, &context, |chosen| chosen.in_tasks.clear());
     }
 }
 
-impl fmt::Debug for SpanLayer {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("SpanLayer").finish_non_exhaustive()
-    }
-}
+opaque_debug!(SpanLayer);

@@ -337,9 +337,9 @@ impl BoundKind {
                 let known = handles.and_then(|handles| handles.kinds.get_even_aside(self.id));
                 let shared = known.or_else(|| thread.kind(&self.definition).ok())?;
                 let mut cache = shared.try_borrow_mut().ok()?;
-                let (kind, was_off) = (cache.registration.kind(), cache.is_off);
+                let was_off = cache.is_off;
                 handles.inspect(|handles| handles.kinds.set(self.id.aside(was_off), shared));
-                if let Some(off) = kind.while_off(*attachment.writer()).filter(|_| !even_if_off) {
+                if let Some(off) = cache.while_off(attachment.writer()).filter(|_| !even_if_off) {
                     handles.inspect(|handles| handles.off.set(self.id, off));
                     return Some(());
                 }

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shmstat_layout::counts::kind::OffWatch;
+use shmstat_layout::counts::kind::SwitchWatch;
 use shmstat_layout::memory::word::Word;
 use shmstat_layout::state::slot::Slot;
 use shmstat_layout::sys::{self, ThreadMemory};
@@ -155,7 +155,7 @@ pub(super) struct HandleCache {
     /// By the handle of a kind.
     pub kinds: Table<&'static RefCell<KindCache>, { capacity(1024) }>,
     /// Likewise, for the kinds that are switched off.
-    pub off: Table<OffWatch<'static>, { capacity(1024) }>,
+    pub off: Table<SwitchWatch<'static>, { capacity(1024) }>,
 }
 
 impl HandleCache {

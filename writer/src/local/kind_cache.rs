@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use hashbrown::HashTable;
 use shmstat_layout::counts::entry::Watch;
+use shmstat_layout::counts::kind::SwitchWatch;
 use shmstat_layout::memory::access::Writer;
 use shmstat_layout::memory::word::Word;
 use shmstat_layout::model::fault::{Fault, Result};
@@ -76,6 +77,7 @@ pub(super) struct KindCache {
     overflow: Option<EntryRef>,
     /// Whether the kind was switched off when all of those were found.
     pub is_off: bool,
+    switch: Option<SwitchWatch<'static>>,
     key: Key,
     shape: Shape,
     definition: Arc<Definition>,
@@ -92,6 +94,7 @@ impl KindCache {
             held: HashMap::new(),
             overflow: None,
             is_off: false,
+            switch: None,
             key: Key::default(),
             shape: Shape::of(&definition.fields),
             definition: Arc::clone(definition),
@@ -103,6 +106,15 @@ impl KindCache {
         if self.definition.role_label {
             self.role = role;
         }
+    }
+
+    /// A watch on the kind's switch, if that is off.
+    #[inline]
+    pub fn while_off(&mut self, writer: Writer<'static>) -> Option<SwitchWatch<'static>> {
+        if !self.switch.is_some_and(|switch| switch.is_current()) {
+            self.switch = self.registration.kind().watch_switch(*writer);
+        }
+        self.switch.filter(SwitchWatch::is_off)
     }
 
     pub fn is_for(&self, definition: &Arc<Definition>) -> bool {

@@ -1,5 +1,6 @@
 //! What a handle has of its segment. A static gets that at its first use after there is a default one.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
@@ -14,6 +15,17 @@ pub(crate) enum Unbound {
     Failed(Arc<Opened>),
     /// The default segment never will.
     Refused(Arc<Opened>),
+}
+
+thread_local! {
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Setting up allocates, and an allocator may record to a static.
+pub(crate) fn unless_nested<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let done = (!IS_BUSY.replace(true)).then(work)?;
+    IS_BUSY.set(false);
+    Some(done)
 }
 
 /// A `T`, or the declaration `D` from which to make one. It takes no lock, so a fork cannot strand it.
@@ -48,10 +60,13 @@ impl<T, D> Late<T, D> {
             Self::Bound(bound) => return Ok(bound),
             Self::Declared(declaration, once) => (declaration, once),
         };
-        let settled = once.get_or_try_init(|| match bind(declaration) {
-            Ok(bound) => Ok(Box::new(Ok(bound))),
-            Err(Unbound::Refused(opened)) => Ok(Box::new(Err(opened))),
-            Err(unbound) => Err(unbound),
+        let settled = once.get_or_try_init(|| {
+            let settled = match bind(declaration) {
+                Ok(bound) => Ok(bound),
+                Err(Unbound::Refused(opened)) => Err(opened),
+                Err(unbound) => return Err(unbound),
+            };
+            unless_nested(|| Box::new(settled)).ok_or(Unbound::NoSegment)
         });
         settled?.as_ref().map_err(|opened| Unbound::Refused(Arc::clone(opened)))
     }

@@ -61,9 +61,14 @@ impl Opened {
 
     /// The same for recording, which does not pay for another attach just after one has failed.
     pub fn try_with_thread<T>(&self, work: impl FnMut(ThreadRef) -> T) -> Option<T> {
+        (!self.is_paused()).then(|| self.run(work))?.ok()
+    }
+
+    /// Whether an attach has just failed.
+    #[inline]
+    pub fn is_paused(&self) -> bool {
         let next = self.next_attach.load(Relaxed);
-        let is_paused = next != 0 && sys::monotonic_clock() < next;
-        (!is_paused).then(|| self.run(work))?.ok()
+        next != 0 && sys::monotonic_clock() < next
     }
 
     fn run<T>(&self, mut work: impl FnMut(ThreadRef) -> T) -> io::Result<T> {

@@ -32,11 +32,14 @@ pub trait Owner {
     /// Does nothing if there is no slot, or in a forked child.
     fn access<T>(&self, work: impl FnOnce(Access) -> T) -> Option<T>;
 
-    #[inline]
+    #[inline(always)]
     fn with_slot<T>(&self, work: impl FnOnce(&Slot, &mut OpenGuards) -> T) -> Option<T> {
-        self.access(|mut access| {
-            let (slot, guards) = access.parts();
-            work(slot, guards)
-        })
+        self.access(
+            #[inline(always)]
+            move |mut access| {
+                let (slot, guards) = access.parts();
+                work(slot, guards)
+            },
+        )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::polling::Phase;
@@ -87,6 +87,13 @@ impl Owner for OwnedSlot {
     }
 }
 
+/// For a guard that must not keep its task's slot.
+impl Owner for Weak<OwnedSlot> {
+    fn access<T>(&self, work: impl FnOnce(Access) -> T) -> Option<T> {
+        self.upgrade()?.access(work)
+    }
+}
+
 impl Drop for Claimed {
     fn drop(&mut self) {
         // A child leaks its parent's attachment: see rule 5.
@@ -119,5 +126,23 @@ pub struct TaskWaitGuard(pub(super) Option<(Frame<'static>, Arc<OwnedSlot>)>);
 impl Drop for TaskWaitGuard {
     fn drop(&mut self) {
         self.0.as_ref().and_then(|(frame, slot)| slot.access(|_| probes::leave(*frame)));
+    }
+}
+
+/// A wait that also ends when its task's slot is given up.
+#[cfg(feature = "tracing")]
+pub(crate) struct WeakWaitGuard(Option<(Frame<'static>, Weak<OwnedSlot>)>);
+
+#[cfg(feature = "tracing")]
+impl From<TaskWaitGuard> for WeakWaitGuard {
+    fn from(mut guard: TaskWaitGuard) -> Self {
+        Self(guard.0.take().map(|(frame, slot)| (frame, Arc::downgrade(&slot))))
+    }
+}
+
+#[cfg(feature = "tracing")]
+impl Drop for WeakWaitGuard {
+    fn drop(&mut self) {
+        drop(TaskWaitGuard(self.0.take().and_then(|(frame, slot)| Some((frame, slot.upgrade()?)))));
     }
 }

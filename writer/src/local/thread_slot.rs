@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::polling::Polling;
 use shmstat_layout::state::waits::Frame;
@@ -112,11 +113,15 @@ impl ThreadSlot {
 }
 
 impl Owner for ThreadSlot {
-    #[inline]
+    #[inline(always)]
     fn access<T>(&self, work: impl FnOnce(Access) -> T) -> Option<T> {
+        #[inline(never)]
+        fn of_task<T>(task: &OwnedSlot, work: impl FnOnce(Access) -> T) -> Option<T> {
+            task.access(work)
+        }
         match self.0.as_ref()? {
             Place::Own(own) => Some(work(Access(&mut *own.row()?.tenancy.try_borrow_mut().ok()?))),
-            Place::Task(task) => task.access(work),
+            Place::Task(task) => of_task(task, work),
         }
     }
 }
@@ -159,12 +164,17 @@ impl WaitGuard {
     }
 
     pub(crate) fn enter(opened: &Opened, id: NameId, wait: &impl Wait) -> Option<Self> {
+        let id = Some(id).filter(|_| !opened.is_off(Switch::Waits));
+        if handle_cache::is_lent_in(opened.key) && id.is_none() {
+            return None;
+        }
         if let Some(task) = current_task(opened) {
-            let (frame, task) = task.wait(Some(id), wait).0.take()?;
+            let (frame, task) = task.wait(id, wait).0.take()?;
             return Some(Self::new(Some(frame), NO_TOKEN, Some(task)));
         }
+        // Even while waits are off, so that the next call can tell on the hot path.
         let (own, token) = own_slot(opened)?;
-        Some(Self::new(probes::enter(own.slot, id, wait), token, None))
+        Some(Self::new(probes::enter(own.slot, id?, wait), token, None))
     }
 }
 

@@ -1,6 +1,5 @@
 //! The process's default segment, to which statics record.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +8,7 @@ use once_cell::race::OnceBox;
 use shmstat_layout::sys;
 
 use crate::error::Error;
-use crate::local::late::Unbound;
+use crate::local::late::{Unbound, unless_nested};
 use crate::segment::handle::Segment;
 
 const VARIABLE: &str = "SHMSTAT_SEGMENT";
@@ -22,24 +21,14 @@ static DEFAULT: OnceBox<Segment> = OnceBox::new();
 /// Whether there is one, in a single load. It is unknown until the variable has been read.
 static STANDING: AtomicU8 = AtomicU8::new(UNKNOWN);
 
-thread_local! {
-    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Setting up allocates, and an allocator may record to a static.
-fn unless_nested<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let done = (!IS_BUSY.replace(true)).then(work)?;
-    IS_BUSY.set(false);
-    Some(done)
-}
-
 /// The default segment, for libraries that are handed none.
 impl Segment {
     /// Makes this the default segment of this process, and of the children that it forks later. Handles
     /// and wait events that are declared as statics record to it from now on.
     ///
     /// Without this call, the default is the segment that the variable `SHMSTAT_SEGMENT` names. It is
-    /// opened, or created with the default options, when it is first needed.
+    /// opened, or created with the default options, when it is first needed. So to create it with other
+    /// options, do that before anything records.
     ///
     /// It fails if another segment is the default already, since that never changes.
     pub fn set_default(&self) -> Result<(), Error> {
@@ -85,7 +74,7 @@ pub(crate) fn is_absent() -> bool {
 /// Declares a static in the default segment. Its caller cannot be told of a refusal, so stderr is.
 pub(crate) fn bind<T>(declare: impl FnOnce(&Segment) -> Result<T, Error>) -> Result<T, Unbound> {
     let segment = Segment::get_default().ok_or(Unbound::NoSegment)?;
-    match unless_nested(|| declare(segment)) {
+    match unless_nested(|| (!segment.0.is_paused()).then(|| declare(segment))).flatten() {
         Some(Ok(bound)) => Ok(bound),
         None | Some(Err(Error::Attach { .. } | Error::Busy { .. })) => {
             Err(Unbound::Failed(Arc::clone(&segment.0)))

@@ -8,7 +8,6 @@
 //!                        └──── pending, and woken meanwhile ──┘
 //! ```
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,6 +18,7 @@ use pin_project_lite::pin_project;
 use shmstat_layout::state::polling::Phase;
 use shmstat_layout::sys;
 
+use crate::debug::opaque_debug;
 use crate::local::task_slot::{OwnedSlot, TaskWaitGuard};
 use crate::local::thread_slot::Loan;
 use crate::state::task::TaskSlot;
@@ -151,11 +151,13 @@ impl Tracker {
         context: &mut Context,
         poll: impl FnOnce(&mut Context) -> Poll<T>,
     ) -> Poll<T> {
-        let waker = self.begin(context.waker());
+        self.begin(context.waker());
         self.is_in_poll = true;
         let polled = {
             let _loan = Loan::to(&self.slot.0);
-            poll(&mut Context::from_waker(self.relay.as_ref().map_or(waker, |relay| &relay.1)))
+            poll(&mut Context::from_waker(
+                self.relay.as_ref().map_or(context.waker(), |relay| &relay.1),
+            ))
         };
         self.is_in_poll = false;
         if polled.is_pending() {
@@ -170,7 +172,7 @@ impl Tracker {
         self.is_in_poll
     }
 
-    fn begin<'a>(&mut self, executor: &'a Waker) -> &'a Waker {
+    fn begin(&mut self, executor: &Waker) {
         let running = Some(Phase::Running);
         let reusable =
             self.relay.as_ref().is_some_and(|(relay, _)| relay.executor.will_wake(executor));
@@ -183,7 +185,6 @@ impl Tracker {
         if before != running {
             self.slot.0.shift(before, running);
         }
-        executor
     }
 
     /// Ends a poll, after which there will be another.
@@ -240,14 +241,4 @@ impl Wake for Relay {
     }
 }
 
-impl<F> fmt::Debug for InSlot<F> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("InSlot").finish_non_exhaustive()
-    }
-}
-
-impl<F> fmt::Debug for InWait<'_, F> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("InWait").finish_non_exhaustive()
-    }
-}
+opaque_debug!(InSlot<F>, InWait<'a, F>);

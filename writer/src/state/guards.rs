@@ -1,6 +1,5 @@
 //! Activities, jobs and attributes, on a thread's slot or a task's.
 
-use std::fmt;
 use std::sync::Arc;
 
 use shmstat_layout::memory::shortage::Shortage;
@@ -8,11 +7,12 @@ use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::state::progress::Progress;
 use shmstat_layout::sys;
 
+use crate::debug::opaque_debug;
 use crate::local::opened::Opened;
 use crate::local::owner::{Access, Owner};
 use crate::local::task_slot::TaskWaitGuard;
 use crate::local::thread_slot::{ThreadSlot, WaitGuard};
-use crate::state::sealing::sealed;
+use crate::state::sealing::{is_plain, sealed};
 use crate::values::open_guards::GuardId;
 
 /// An activity in progress. When it is dropped, the slot shows the activity that it interrupted, or
@@ -36,22 +36,43 @@ impl<O: Owner> ActivityGuard<O> {
         text: &str,
         now: impl FnOnce() -> u64,
     ) -> Self {
+        if opened.is_off(Switch::Activities) || !is_plain(opened) {
+            return Self::begin_hidden(owner, opened, text, now);
+        }
         // The clock first, since reading it waits for every instruction before it.
+        let since = now();
+        Self { id: begin_activity(&owner, text, since), owner }
+    }
+
+    /// An activity whose text is switched off, or private.
+    #[cold]
+    #[inline(never)]
+    fn begin_hidden(owner: O, opened: &Opened, text: &str, now: impl FnOnce() -> u64) -> Self {
         let (text, since) = match opened.is_off(Switch::Activities) {
             false => (text, now()),
             // The slot still shows that there is work.
             true => ("", sys::coarse_clock()),
         };
-        let begin =
-            |text: &str| owner.with_slot(|slot, guards| guards.begin_activity(slot, text, since));
-        Self { id: sealed(opened, text, begin), owner }
+        Self { id: sealed(opened, text, |text| begin_activity(&owner, text, since)), owner }
     }
+}
+
+#[inline(always)]
+fn begin_activity(owner: &impl Owner, text: &str, since: u64) -> Option<GuardId> {
+    owner.with_slot(
+        #[inline(always)]
+        move |slot, guards| guards.begin_activity(slot, text, since),
+    )
 }
 
 impl<O: Owner> Drop for ActivityGuard<O> {
     #[inline]
     fn drop(&mut self) {
-        self.id.and_then(|id| self.owner.with_slot(|slot, guards| guards.end_activity(slot, id)));
+        let Some(id) = self.id else { return };
+        self.owner.with_slot(
+            #[inline(always)]
+            move |slot, guards| guards.end_activity(slot, id),
+        );
     }
 }
 
@@ -128,14 +149,4 @@ pub(crate) fn set_attribute(owner: &impl Owner, opened: &Opened, name: &str, val
     }
 }
 
-macro_rules! opaque_debug {
-    ($($name:ident $(<$owner:ident>)?),*) => {$(
-        impl $(<$owner: Owner>)? fmt::Debug for $name $(<$owner>)? {
-            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-
-opaque_debug!(ActivityGuard<O>, ProgressGuard<O>, WaitGuard, TaskWaitGuard, ThreadSlot);
+opaque_debug!(ActivityGuard<O: Owner>, ProgressGuard<O: Owner>, WaitGuard, TaskWaitGuard, ThreadSlot);

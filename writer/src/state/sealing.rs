@@ -5,10 +5,15 @@ use shmstat_layout::state::attributes;
 
 use crate::local::opened::Opened;
 
+#[inline(always)]
+pub(crate) fn is_plain(opened: &Opened) -> bool {
+    opened.file.geometry().secrecy.is_plain()
+}
+
 /// `text` as it is to be stored goes to `store`.
 #[inline(always)]
 pub(crate) fn sealed<T>(opened: &Opened, text: &str, store: impl FnOnce(&str) -> T) -> T {
-    if opened.file.geometry().secrecy.is_plain() { store(text) } else { seal(opened, text, store) }
+    if is_plain(opened) { store(text) } else { seal(opened, text, store) }
 }
 
 #[cold]

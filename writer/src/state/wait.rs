@@ -80,11 +80,15 @@ impl WaitEvent {
     #[inline(never)]
     fn enter_slowly(&self) -> WaitGuard {
         let enter = |(opened, id): (&Arc<Opened>, _)| WaitGuard::enter(opened, id, self);
-        self.wanted().and_then(enter).unwrap_or_else(WaitGuard::none)
+        self.bound().and_then(enter).unwrap_or_else(WaitGuard::none)
     }
 
     /// Its segment and its id there, unless it lacks either or waits are switched off.
     pub(super) fn wanted(&self) -> Option<(&Arc<Opened>, NameId)> {
+        self.bound().filter(|(opened, _)| !opened.is_off(Switch::Waits))
+    }
+
+    fn bound(&self) -> Option<(&Arc<Opened>, NameId)> {
         let bind = |&(name, help): &_| default::bind(|segment| segment.name_wait(name, help));
         let name = self.name.get_or_bind(bind).ok()?;
         let id = name.id()?;
@@ -93,7 +97,7 @@ impl WaitEvent {
             self.id.store(id, Relaxed);
             self.key.set(name.key);
         }
-        (!name.opened.is_off(Switch::Waits)).then_some((&name.opened, id))
+        Some((&name.opened, id))
     }
 
     fn of(name: Late<Name, (&'static str, &'static str)>) -> Self {

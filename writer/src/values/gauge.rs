@@ -23,7 +23,7 @@ use shmstat_reader::Number;
 pub(crate) enum GaugeChange {
     Set(u64),
     Add(u64),
-    /// Adds one to an integer, for a [`Hold`].
+    /// Adds one, for a [`Hold`].
     Hold,
 }
 
@@ -55,7 +55,7 @@ impl GaugeRef<'_> {
         match change {
             GaugeChange::Set(value) => bits.store(value, Relaxed),
             GaugeChange::Add(amount) => self.cell.add(amount, number),
-            GaugeChange::Hold => Hold::raise(&self.cell),
+            GaugeChange::Hold => Hold::raise(&self.cell, number),
         }
         let ticket = self.shared_tickets.unwrap_or(GaugeTickets(&self.cell.tickets)).take();
         (ticket, bits.load(Relaxed))
@@ -78,7 +78,7 @@ pub(crate) fn change_gauge(
 
 thread_local! {
     /// Carries the cell out of an update. With no destructor, it works while the thread is ending.
-    static RAISED: ManuallyDrop<Cell<Option<Arc<GaugeCell>>>> =
+    static RAISED: ManuallyDrop<Cell<Option<Hold>>> =
         const { ManuallyDrop::new(Cell::new(None)) };
 }
 
@@ -87,7 +87,7 @@ thread_local! {
 /// By then the same labels may lead elsewhere: the series may have been removed or evicted, or the
 /// first update may have overflowed or been dropped. Subtracting there would leave a gauge below zero
 /// for good. So a hold keeps the very cell that it raised.
-pub(crate) struct Hold(Arc<GaugeCell>);
+pub(crate) struct Hold(Arc<GaugeCell>, Number);
 
 impl Hold {
     /// Runs an update with a [`GaugeChange::Hold`]. There is no hold if the update is dropped.
@@ -96,19 +96,27 @@ impl Hold {
         // This may be inside another such update, say from an allocator that records.
         let outer = RAISED.with(|raised| raised.take());
         update();
-        RAISED.with(|raised| raised.replace(outer)).map(Self)
+        RAISED.with(|raised| raised.replace(outer))
     }
 
-    #[cold]
-    fn raise(cell: &Arc<GaugeCell>) {
-        cell.add(1, Number::Integer);
-        RAISED.with(|raised| raised.set(Some(Arc::clone(cell))));
+    #[inline(never)]
+    fn raise(cell: &Arc<GaugeCell>, number: Number) {
+        cell.add(units(1, number), number);
+        RAISED.with(|raised| raised.set(Some(Self(Arc::clone(cell), number))));
     }
 
     /// Readers see this with the gauge's next update.
     #[inline]
     pub fn release(self) {
-        self.0.add((-1_i64).cast_unsigned(), Number::Integer);
+        self.0.add(units(-1, self.1), self.1);
+    }
+}
+
+#[inline]
+fn units(count: i8, number: Number) -> u64 {
+    match number {
+        Number::Integer => i64::from(count).cast_unsigned(),
+        Number::Float => f64::from(count).to_bits(),
     }
 }
 

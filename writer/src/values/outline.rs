@@ -35,7 +35,12 @@ impl Outline {
 /// Whether an [`Outline`] is all there is to `labels`.
 #[inline(always)]
 pub(crate) fn is_short(labels: &[impl Label]) -> bool {
-    labels.len() <= FIRST_LABELS && labels.iter().all(|label| !label.label_value().has_middle())
+    // Not `all`, which is not always inlined.
+    let mut is_short = labels.len() <= FIRST_LABELS;
+    for label in labels {
+        is_short = is_short && !label.label_value().has_middle();
+    }
+    is_short
 }
 
 /// Gives `take` what an [`Outline`] leaves out.

@@ -261,6 +261,46 @@ fn data_is_whole_while_rivals_replace_it_and_are_killed() {
     assert_tidy(&segment);
 }
 
+#[test]
+fn what_a_killed_writer_left_of_its_data_is_cleared_away() {
+    let segment = Segment::options().max_size(4 << 20).unnamed().unwrap();
+    count(&segment, 1);
+    segment.set_data("http", b"old").unwrap();
+    let series = || segment.reader().kind("shmstat_data").unwrap().unwrap().series;
+    // Stores parts as `set_data` does, and dies before the last.
+    let die_after = |parts: usize| {
+        in_child(|| {
+            let kind = segment.reader().kind("shmstat_data").unwrap().unwrap().definition;
+            let kind = segment.register_definition(kind).unwrap();
+            let version = format!("{:020}-{}-0", 99, segment.attach_id().unwrap());
+            for part in 1..=parts {
+                let labels = ["http", &version, &format!("{part}/{}", parts + 1)];
+                kind.update_with_text(&labels, &"A".repeat(7200), |_| {});
+            }
+        });
+    };
+    die_after(1);
+    segment.set_data("http", b"old").unwrap();
+    assert_eq!(series().len(), 2);
+    die_after(250);
+    assert_eq!(series().len(), 252);
+    segment.set_data("http", &[7; 1 << 20]).unwrap();
+    assert_eq!(segment.data("http").unwrap(), [7; 1 << 20]);
+}
+
+#[test]
+fn data_can_be_discarded_from_a_segment_that_is_nearly_full() {
+    let segment = Segment::options().max_size(4 << 20).unnamed().unwrap();
+    count(&segment, 1);
+    segment.set_data("http", &[7; 500_000]).unwrap();
+    let texts = Definition::new("texts").label("id").field(Field::counter("count"));
+    let texts = segment.register_definition(texts).unwrap();
+    (0..1000).for_each(|id| texts.update_with_text(&[&id.to_string()], &"a".repeat(7000), |_| {}));
+    assert!(segment.set_data("http", b"more").is_err());
+    segment.set_data("http", &[]).unwrap();
+    assert_eq!(segment.data("http").unwrap(), b"");
+}
+
 #[cfg(feature = "prometheus")]
 #[test]
 fn data_is_not_exported() {

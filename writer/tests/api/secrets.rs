@@ -164,6 +164,16 @@ fn a_segment_has_one_key_file_however_it_comes_and_goes() {
     drop(neighbour);
 }
 
+#[test]
+fn a_segment_that_is_renamed_keeps_its_key_when_another_takes_its_name() {
+    let (_directory, path) = place();
+    let moved = path.with_file_name("old");
+    drop(private().create(&path).unwrap());
+    fs::rename(&path, &moved).unwrap();
+    drop(private().create(&path).unwrap());
+    assert_eq!(Reader::open(&moved).unwrap().texts(), Texts::Shown);
+}
+
 #[cfg(feature = "sampling")]
 #[test]
 fn profiles_and_the_history_have_texts_only_with_the_key() {

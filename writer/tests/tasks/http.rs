@@ -103,6 +103,47 @@ fn a_request_that_is_dropped_or_panics_is_counted_as_such() {
     assert_eq!((in_progress(&segment), rows(&segment)), (Some(0.0), vec![]));
 }
 
+#[test]
+fn requests_in_progress_at_a_removal_do_not_leave_the_gauge_below_zero() {
+    let segment = segment();
+    let layer = HttpLayer::register(&segment, "").unwrap();
+    let mut app = Router::new().route("/", get(pending::<()>)).layer(layer);
+    let mut send = || {
+        let mut response = Box::pin(app.call(request("GET", "/")));
+        assert!(poll(response.as_mut()).is_pending());
+        response
+    };
+    let before = send();
+    segment.remove(&shmstat::Selection::everything()).unwrap();
+    let after = send();
+    drop(before);
+    assert_eq!(in_progress(&segment), Some(1.0));
+    drop(after);
+    assert_eq!(in_progress(&segment), Some(0.0));
+}
+
+#[test]
+fn a_service_that_panics_before_it_gives_a_future_counts_as_500() {
+    struct Panics;
+    impl Service<Request<Body>> for Panics {
+        type Response = Response<Body>;
+        type Error = ();
+        type Future = std::future::Ready<Result<Response<Body>, ()>>;
+
+        fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), ()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn call(&mut self, _: Request<Body>) -> Self::Future {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+    let segment = segment();
+    let mut service = HttpLayer::register(&segment, "").unwrap().layer(Panics);
+    catch_unwind(AssertUnwindSafe(|| drop(service.call(request("GET", "/"))))).unwrap_err();
+    assert_eq!(counts(&segment, "http_requests"), ["GET  500 1"]);
+}
+
 struct Stream(mpsc::UnboundedReceiver<&'static str>);
 
 impl HttpBody for Stream {

@@ -36,14 +36,18 @@ fn every_slot_of_a_large_table_can_be_had_and_had_again() {
 }
 
 #[test]
-fn a_flood_of_tasks_leaves_room_for_another_worker_s_counts() {
+fn a_flood_of_tasks_leaves_room_for_another_worker_s_new_series() {
     let segment = Segment::options().max_size(4 << 20).slots(4096).unnamed().unwrap();
-    let hits = Definition::new("hits").field(Field::counter("count"));
+    let hits = Definition::new("hits").label("page").field(Field::counter("count"));
     let _tasks = Vec::from_iter((0..4000).map(|_| segment.task_slot()));
-    fork(|_| segment.register_definition(hits).unwrap().update(&[], |m| m.add(0, 1))).join();
+    fork(|_| {
+        let hits = segment.register_definition(hits).unwrap();
+        (0..1000).for_each(|page| hits.update(&[&page.to_string()], |m| m.add(0, 1)));
+    })
+    .join();
     let shortages = segment.reader().snapshot().unwrap().shortages;
     assert!(shortages.slots > 0 && shortages.dropped_updates == 0, "{shortages:?}");
-    assert_eq!(total(&segment, "hits", &[]), Some(Value::Unsigned(1)));
+    assert_eq!(total(&segment, "hits", &["999"]), Some(Value::Unsigned(1)));
 }
 
 /// The counts of each phase are changed from several threads, and must come out even.

@@ -24,7 +24,7 @@ fn with_layers(test: impl FnOnce(&Segment)) {
 fn on_a_thread_a_chosen_span_shows_while_it_is_entered() {
     with_layers(|segment| {
         let job = info_span!("job", queue = "mail", id = field::Empty);
-        job.record("id", 7);
+        job.record("id", 6).record("id", 7);
         for _ in 0..2 {
             let entered = job.enter();
             let _other = info_span!("other").entered();
@@ -67,5 +67,28 @@ fn in_a_task_with_no_slot_it_leaves_the_thread_at_each_await() {
         let mut task = pin!(task.instrument(info_span!("job")));
         assert!(poll(task.as_mut()).is_pending());
         assert_eq!(rows(segment), [""; 0]);
+    });
+}
+
+#[test]
+fn a_span_that_outlives_its_tasks_shows_in_each_and_keeps_no_slot() {
+    with_layers(|segment| {
+        let (job, query) = (info_span!("job"), info_span!(target: "db", "pool"));
+        let start = || {
+            let task = std::future::pending::<()>().instrument(query.clone());
+            let mut task = Box::pin(task.instrument(job.clone()).in_slot(segment.task_slot()));
+            assert!(poll(task.as_mut()).is_pending());
+            task
+        };
+        for _ in 0..20 {
+            let tasks = [start(), start()];
+            assert_eq!(rows(segment), ["awaiting job db:query"; 2]);
+            drop(tasks);
+            assert_eq!(rows(segment), [""; 0]);
+        }
+        let next = segment.task_slot();
+        let _own = (next.activity("own"), next.wait(&waits::DB_QUERY));
+        drop((job, query));
+        assert_eq!(rows(segment), ["task own db:query"]);
     });
 }

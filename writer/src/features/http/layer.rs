@@ -1,6 +1,5 @@
 //! The layer, and the service, future and body that it wraps around the application's.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -13,6 +12,7 @@ use tower_service::Service;
 
 use super::metrics::Metrics;
 use super::request::{FAILED, Request, Route};
+use crate::debug::opaque_debug;
 use crate::error::Error;
 use crate::local::late::Late;
 use crate::segment::default;
@@ -187,16 +187,6 @@ impl<B: Body> Body for HttpBody<B> {
     fn size_hint(&self) -> SizeHint {
         self.inner.size_hint()
     }
-}
-
-macro_rules! opaque_debug {
-    ($($name:ident $(<$inner:ident>)?),*) => {$(
-        impl $(<$inner>)? fmt::Debug for $name $(<$inner>)? {
-            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    )*};
 }
 
 opaque_debug!(HttpLayer, HttpFuture<F>, HttpBody<B>);

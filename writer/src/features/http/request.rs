@@ -11,6 +11,7 @@ use crate::local::task_slot::OwnedSlot;
 use crate::state::future::Tracker;
 use crate::state::guards::ActivityGuard;
 use crate::state::task::TaskSlot;
+use crate::values::gauge::Hold;
 
 const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "DELETE", "HEAD", "OPTIONS", "PATCH", "CONNECT", "TRACE"];
@@ -38,6 +39,7 @@ impl Route {
 pub(super) struct Request {
     pub tracker: Tracker,
     _activity: ActivityGuard<TaskSlot>,
+    in_progress: Option<Hold>,
     metrics: Arc<Metrics>,
     process: Option<ProcessId>,
     method: &'static str,
@@ -55,8 +57,8 @@ impl Request {
             .iter()
             .for_each(|part| text.extend_from_slice(part.as_bytes()));
         let text = str::from_utf8(&text).unwrap_or_default();
-        metrics.in_progress.add(0, 1.0);
         Self {
+            in_progress: metrics.in_progress.hold(0),
             _activity: ActivityGuard::begin_at(slot.clone(), opened, text, || began),
             tracker: Tracker::new(slot),
             metrics,
@@ -86,10 +88,14 @@ impl Drop for Request {
         if self.process.is_some_and(|process| !process.is_current()) {
             return;
         }
-        self.count(if self.tracker.has_panicked() { FAILED } else { CLIENT_LEFT });
+        let has_panicked = self.tracker.has_panicked() || std::thread::panicking();
+        self.count(if has_panicked { FAILED } else { CLIENT_LEFT });
         let seconds = sys::monotonic_clock().saturating_sub(self.began) as f64 / 1e9;
         let labels = [self.method, self.route.as_str()];
         self.metrics.latency.update(&labels, |update| update.observe(0, seconds));
-        self.metrics.in_progress.add(0, -1.0);
+        if let Some(hold) = self.in_progress.take() {
+            hold.release();
+            self.metrics.in_progress.add(0, 0.0);
+        }
     }
 }
