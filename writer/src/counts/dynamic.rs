@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use shmstat_layout::counts::entry;
-use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::model::shape::Shape;
 use shmstat_reader::{Buckets, Definition, FieldType, Number};
 use smallvec::SmallVec;
@@ -61,7 +60,7 @@ fn apply(changes: &mut [(usize, Change)], to: Target) {
 #[derive(Debug)]
 pub struct Update<'a> {
     layout: &'a Layout,
-    refused: usize,
+    refused: u32,
     changes: SmallVec<[(usize, Change); 16]>,
 }
 
@@ -75,7 +74,7 @@ impl<'a> Update<'a> {
     fn push(&mut self, change: Option<(usize, Change)>) {
         match change {
             Some(change) => self.changes.push(change),
-            None => self.refused += 1,
+            None => self.refused = self.refused.saturating_add(1),
         }
     }
 
@@ -112,8 +111,10 @@ impl<'a> Update<'a> {
 
     /// Settles the changes of a lone counter into one store, which is what makes them one update.
     #[inline(always)]
-    fn finish(&mut self, count: impl Fn(Shortage)) -> &mut [(usize, Change)] {
-        (0..self.refused).for_each(|_| count(Shortage::Values));
+    fn finish(&mut self, refuse: impl Fn(u32)) -> &mut [(usize, Change)] {
+        if self.refused > 0 {
+            refuse(self.refused);
+        }
         while self.layout.shape.is_single() && self.changes.len() > 1 {
             match (self.changes.pop(), &mut self.changes[0].1) {
                 (Some((_, Change::Add(amount))), Change::Add(sum)) => {
@@ -166,7 +167,7 @@ impl DynamicHandle {
     pub fn update_with_text(&self, labels: &[&str], text: &str, change: impl FnOnce(&mut Update)) {
         let mut update = Update::new(&self.layout);
         change(&mut update);
-        let changes = update.finish(|shortage| self.binding.count(shortage));
+        let changes = update.finish(|refused| self.binding.count_refused(refused));
         if !self.binding.if_cached::<false>(labels, |to| apply(changes, to)) {
             let has_gauges = changes.iter().any(is_gauge);
             if has_gauges || !self.binding.is_off() {
@@ -211,7 +212,7 @@ impl DynamicSeries {
     pub fn update(&self, change: impl FnOnce(&mut Update)) {
         let mut update = Update::new(&self.layout);
         change(&mut update);
-        self.apply(update.finish(|shortage| self.binding.count(shortage)));
+        self.apply(update.finish(|refused| self.binding.count_refused(refused)));
     }
 
     /// An update of one [`Update::add`].
@@ -272,7 +273,7 @@ impl DynamicSeries {
     #[inline(always)]
     fn apply_one(&self, change: Option<(usize, Change)>) {
         let Some(change) = change else {
-            return self.binding.count(Shortage::Values);
+            return self.binding.count_refused(1);
         };
         if !self.binding.if_cached(
             #[inline(always)]

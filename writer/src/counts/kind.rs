@@ -5,7 +5,6 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use shmstat_layout::counts::entry::{self, Values};
-use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::model::shape::Shape;
 use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, Value, combine};
 
@@ -17,6 +16,7 @@ use crate::segment::default;
 use crate::segment::handle::Segment;
 use crate::values::fields::Preparation;
 use crate::values::labels::Labels;
+use crate::values::outline::is_short;
 
 /// A kind that is declared as a struct. Derive it; the derive lists its attributes.
 pub trait Kind: Sized + 'static {
@@ -175,7 +175,7 @@ impl<K: Kind> Handle<K> {
     #[inline(always)]
     pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
         let mut changes = collect(change);
-        let apply = |to: Target| apply(&mut *changes, to, || self.0.count(Shortage::Values));
+        let apply = |to: Target| apply(&mut *changes, to, |refused| self.0.count_refused(refused));
         if !self.0.if_cached::<true>(labels.values().as_ref(), apply) {
             std::hint::cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
@@ -188,8 +188,8 @@ impl<K: Kind> Handle<K> {
     #[inline(never)]
     fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
         let (labels, has_gauges) = (labels.values(), changes.changes_gauges());
-        let mut apply = |to: Target| apply(&mut changes, to, || self.0.count(Shortage::Values));
-        if !self.0.if_cached::<false>(labels.as_ref(), &mut apply) {
+        let mut apply = |to: Target| apply(&mut changes, to, |refused| self.0.count_refused(refused));
+        if is_short(labels.as_ref()) || !self.0.if_cached::<false>(labels.as_ref(), &mut apply) {
             self.0.look_up(labels.as_ref(), text, has_gauges, &mut apply);
         }
     }
@@ -230,7 +230,7 @@ impl<K: Kind> Series<K> {
     #[inline(always)]
     pub fn update(&self, change: impl FnOnce(&mut K)) {
         let mut changes = collect(change);
-        let apply = |to: Target| apply(&mut *changes, to, || self.0.count(Shortage::Values));
+        let apply = |to: Target| apply(&mut *changes, to, |refused| self.0.count_refused(refused));
         if !self.0.if_cached(apply) {
             std::hint::cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
@@ -243,7 +243,7 @@ impl<K: Kind> Series<K> {
     #[cold]
     #[inline(never)]
     fn update_slowly(&self, mut changes: K) {
-        let refuse = || self.0.count(Shortage::Values);
+        let refuse = |refused| self.0.count_refused(refused);
         self.0.look_up(changes.changes_gauges(), &mut |to: Target| apply(&mut changes, to, refuse));
     }
 }
@@ -264,7 +264,7 @@ fn is_unwanted(changes: &impl Kind, is_off: bool, is_unbound: impl FnOnce() -> b
 }
 
 #[inline(always)]
-fn apply<K: Kind>(changes: &mut K, to: Target, refuse: impl Fn()) {
+fn apply<K: Kind>(changes: &mut K, to: Target, refuse: impl Fn(u32)) {
     let Target { entry, gauges, is_off, .. } = to;
     if is_off {
         changes.keep_only_gauges();
@@ -278,7 +278,9 @@ fn apply<K: Kind>(changes: &mut K, to: Target, refuse: impl Fn()) {
         #[inline(always)]
         |values| changes.write(values),
     );
-    (0..preparation.refused).for_each(|_| refuse());
+    if preparation.refused > 0 {
+        refuse(preparation.refused);
+    }
 }
 
 macro_rules! handle_traits {

@@ -147,9 +147,10 @@ impl<S: KnownShape> KindBinding<S> {
         self.kind.is_off()
     }
 
-    #[cold]
-    pub fn count(&self, shortage: Shortage) {
-        self.kind.count(shortage);
+    /// Counts values that a field has refused.
+    #[inline(always)]
+    pub fn count_refused(&self, values: u32) {
+        self.kind.count_refused(values);
     }
 
     /// The hot path: calls `apply` with where an update goes, and says whether this thread knew. With
@@ -228,8 +229,12 @@ impl LateKind {
         })
     }
 
-    fn count(&self, shortage: Shortage) {
-        self.bind().iter().for_each(|kind| kind.opened.count(shortage));
+    #[cold]
+    #[inline(never)]
+    fn count_refused(&self, values: u32) {
+        if let Ok(kind) = self.bind() {
+            (0..values).for_each(|_| kind.opened.count(Shortage::Values));
+        }
     }
 
     #[inline(never)]
@@ -407,9 +412,10 @@ impl<S: KnownShape> SeriesBinding<S> {
         self.series.kind.is_off()
     }
 
-    #[cold]
-    pub fn count(&self, shortage: Shortage) {
-        self.series.kind.count(shortage);
+    /// See [`KindBinding::count_refused`].
+    #[inline(always)]
+    pub fn count_refused(&self, values: u32) {
+        self.series.kind.count_refused(values);
     }
 
     /// See [`KindBinding::if_cached`].

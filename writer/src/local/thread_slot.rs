@@ -61,11 +61,24 @@ pub(crate) fn set_state(key: HandleId, opened: &Opened, name: NameId, idle: bool
 /// one across `.await` in a future that must be, use a [`TaskSlot`](crate::TaskSlot).
 ///
 /// In a forked child it does nothing.
-pub struct ThreadSlot(Option<Place>);
+pub struct ThreadSlot(Place);
 
 enum Place {
     Own(Holder),
-    Task(Arc<OwnedSlot>),
+    /// A task's slot, if there is any slot.
+    Task(InTask),
+}
+
+struct InTask(ManuallyDrop<Option<Arc<OwnedSlot>>>);
+
+impl Drop for InTask {
+    /// By value, so that a guard can stay in registers.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: Option<Arc<OwnedSlot>>) {}
+        release(self.0.take());
+    }
 }
 
 /// See rule 3.
@@ -99,7 +112,7 @@ impl ThreadSlot {
     pub(crate) fn of(opened: &Opened) -> Self {
         match handle_cache::with(|cache| Some((cache.slots.get(opened.key)?.0, cache.token.get())))
         {
-            Some(own) => Self(Some(Place::Own(Holder::new(own)))),
+            Some(own) => Self(Place::Own(Holder::new(own))),
             None => Self::find(opened),
         }
     }
@@ -107,8 +120,11 @@ impl ThreadSlot {
     #[cold]
     #[inline(never)]
     fn find(opened: &Opened) -> Self {
-        let own = || own_slot(opened).map(Holder::new).map(Place::Own);
-        Self(current_task(opened).map(Place::Task).or_else(own))
+        let task = current_task(opened);
+        match task.is_none().then(|| own_slot(opened)).flatten() {
+            Some(own) => Self(Place::Own(Holder::new(own))),
+            None => Self(Place::Task(InTask(ManuallyDrop::new(task)))),
+        }
     }
 }
 
@@ -119,9 +135,9 @@ impl Owner for ThreadSlot {
         fn of_task<T>(task: &OwnedSlot, work: impl FnOnce(Access) -> T) -> Option<T> {
             task.access(work)
         }
-        match self.0.as_ref()? {
+        match &self.0 {
             Place::Own(own) => Some(work(Access(&mut *own.row()?.tenancy.try_borrow_mut().ok()?))),
-            Place::Task(task) => of_task(task, work),
+            Place::Task(task) => of_task(task.0.as_ref()?, work),
         }
     }
 }

@@ -3,6 +3,8 @@
 //! The slot shows the newest of each that is still open. So guards may end in any order: the end of
 //! the one on show brings back the one before it, and the end of any other changes nothing.
 
+use std::num::NonZeroU64;
+
 use shmstat_layout::state::polling::{Phase, Polling};
 use shmstat_layout::state::progress::Progress;
 use shmstat_layout::state::slot::{Activity, Slot};
@@ -14,8 +16,8 @@ const MOST_OPEN: usize = if cfg!(small_capacities) { 8 } else { 4096 };
 #[derive(Default)]
 pub struct OpenGuards {
     /// An activity is copied here only when a newer one takes its place in the slot.
-    activities: Vec<(u64, Option<Box<Activity>>)>,
-    jobs: Vec<(u64, Progress)>,
+    activities: Vec<(GuardId, Option<Box<Activity>>)>,
+    jobs: Vec<(GuardId, Progress)>,
     last_id: u64,
     /// How many futures are in each phase, by its code. Two threads' changes may arrive out of order.
     futures: [i32; 4],
@@ -23,7 +25,7 @@ pub struct OpenGuards {
 }
 
 /// Tells a slot's guards apart.
-pub(crate) type GuardId = u64;
+pub(crate) type GuardId = NonZeroU64;
 
 impl OpenGuards {
     /// Forgets everything, and keeps the memory.
@@ -102,13 +104,14 @@ impl OpenGuards {
 }
 
 #[inline]
-fn open<T>(stack: &mut Vec<(GuardId, T)>, last_id: &mut GuardId, item: T) -> GuardId {
+fn open<T>(stack: &mut Vec<(GuardId, T)>, last_id: &mut u64, item: T) -> GuardId {
     if stack.len() == MOST_OPEN {
         stack.drain(..MOST_OPEN / 2);
     }
-    *last_id += 1;
-    stack.push((*last_id, item));
-    *last_id
+    *last_id += 2;
+    let id = GuardId::MIN | *last_id;
+    stack.push((id, item));
+    id
 }
 
 /// Says whether `id` was the one on show.

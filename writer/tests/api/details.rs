@@ -54,7 +54,7 @@ fn a_job_has_eight_counters_which_a_nested_job_does_not_share() {
 
 #[test]
 fn a_departure_keeps_the_counters_and_as_many_attributes_as_fit() {
-    for (activity, value, kept) in [(10, 10, 16), (1024, 96, 7)] {
+    for (activity, value, kept) in [(10, 10, 16..=16), (1024, 96, 7..=8)] {
         let segment = segment();
         let worker = linger(|| {
             let task = segment.task_slot();
@@ -67,7 +67,8 @@ fn a_departure_keeps_the_counters_and_as_many_attributes_as_fit() {
         let departed = || snapshot(&segment).departures.remove(0).slot;
         assert_eq!(departed().attributes.len(), 16);
         assert_tidy(&segment);
-        assert_eq!(departed().attributes.len(), kept);
+        // A departure's numbers take as many bytes as their values need.
+        assert!(kept.contains(&departed().attributes.len()));
         assert_eq!(departed().progress.unwrap().counters, [("bytes".to_owned(), 5)]);
         assert_eq!(segment.reader().check().unwrap().live, 0);
     }
