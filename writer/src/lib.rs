@@ -51,6 +51,10 @@
 // | `state` | Roles, states, activities, waits, progress and futures |
 // | `features` | Checkpoints, the sampler, and what joins `metrics`, tower and `tracing` |
 
+// For the derives' output.
+#[cfg(feature = "tower")]
+extern crate self as shmstat;
+
 mod counts;
 mod debug;
 mod error;

@@ -175,11 +175,13 @@ pub(crate) fn store_bytes(words: &[Word], bytes: &[u8]) {
 }
 
 /// Stores `values` from the first word on.
+#[inline(always)]
 pub(crate) fn store_all(words: &[Word], values: impl IntoIterator<Item = u64>) {
     words.iter().zip(values).for_each(|(word, value)| word.set(value));
 }
 
 /// Zeroes `words`, leaving clean cache lines clean.
+#[inline]
 pub(crate) fn clear(words: &[Word]) {
     words.iter().filter(|word| word.get() != 0).for_each(|word| word.set(0));
 }

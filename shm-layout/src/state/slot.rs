@@ -89,8 +89,9 @@ impl<'a> Home<'a> {
     }
 
     fn set_process(self, process: AttachId, identity: Identity) {
-        let words = [process.get()].into_iter().chain(identity.to_words()).chain([0]);
-        store_all(&self.0[PROCESS..], words);
+        self.0[PROCESS].set(process.get());
+        store_all(&self.0[IDENTITY..], identity.to_words());
+        self.0[ORDERLY_AT].set(0);
     }
 
     /// Says that the process will store no more, which its pid could not show.
@@ -142,20 +143,20 @@ impl<'a> Slot<'a> {
     /// Hands the slot, emptied, to another thread of the same process. It must have no annex.
     #[inline]
     pub fn unpark(self, tenant: Tenant) {
-        clear(self.waits());
-        let attributes = self.attributes().map(|record| (record, attributes::WIDTH, 0));
-        let others = [
-            (&self.fixed[STATE..], STATE_WIDTH, 0),
-            (&self.fixed[PROGRESS..], progress::WIDTH, 0),
-            (self.activity, activity_width(self.activity_bytes), 1),
-        ];
-        let empty = |(record, width, presence): (&[Word], usize, usize)| {
+        /// Inlined, since each request of a server comes through here.
+        #[inline(always)]
+        fn empty(record: &[Word], width: usize, presence: usize) {
             if two_copy::stable(record.into(), width, record[0].get()).get(presence) != 0 {
                 two_copy::replace(record, width, |copy| copy[presence].set(0));
             }
-        };
-        attributes.for_each(empty);
-        others.into_iter().for_each(empty);
+        }
+        clear(self.waits());
+        for record in self.attributes() {
+            empty(record, attributes::WIDTH, 0);
+        }
+        empty(&self.fixed[STATE..], STATE_WIDTH, 0);
+        empty(&self.fixed[PROGRESS..], progress::WIDTH, 0);
+        empty(self.activity, activity_width(self.activity_bytes), 1);
         store_all(&self.fixed[THREAD_ID..], [tenant.thread_id.into(), tenant.taken_at]);
         self.home().set_role(tenant.role);
         // Last, since this is what shows the slot again.

@@ -42,6 +42,7 @@ pub fn unique() -> u64 {
 }
 
 /// Locks a mutex whose holders leave it consistent at every step.
+#[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -51,6 +52,7 @@ pub(super) fn kernel_wipes() -> bool {
     KERNEL_WIPES.load(Relaxed)
 }
 
+#[inline]
 fn existing_page() -> Option<&'static Page> {
     // SAFETY: once published, the page is never unmapped, and all zeros is a valid `Page`.
     unsafe { PAGE.load(Acquire).as_ref() }
@@ -150,7 +152,16 @@ pub struct ProcessId(u64);
 
 impl ProcessId {
     /// That of the calling process.
+    #[inline]
     pub fn current() -> io::Result<Self> {
+        match existing_page().map_or(0, |page| page.id.load(Relaxed)) {
+            0 => Self::first(),
+            id => Ok(Self(id)),
+        }
+    }
+
+    #[cold]
+    fn first() -> io::Result<Self> {
         let id = &page()?.id;
         if id.load(Relaxed) == 0 {
             let _ = id.compare_exchange(0, unique(), Relaxed, Relaxed);

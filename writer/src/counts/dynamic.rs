@@ -253,16 +253,6 @@ impl DynamicSeries {
         }));
     }
 
-    /// Adds one to a gauge, until the hold is released and the gauge updated.
-    #[cfg(feature = "tower")]
-    #[inline]
-    pub(crate) fn hold(&self, field: usize) -> Option<crate::values::gauge::Hold> {
-        let change = self.layout.change(field, |_, number| {
-            Some(Change::Gauge { field: field as u32, change: GaugeChange::Hold, number })
-        });
-        crate::values::gauge::Hold::take(|| self.apply_one(change))
-    }
-
     /// An update of one [`Update::observe`].
     #[inline]
     pub fn observe(&self, field: usize, value: impl Into<Amount>) {

@@ -95,9 +95,17 @@ impl Segment {
     /// the name from another crate, that is listed in [`Snapshot::clashes`].
     pub fn register<K: Kind>(&self) -> Result<Handle<K>, Error> {
         let definition = Arc::new(K::definition());
-        let binding = KindBinding::register(&self.0, ConstShape::NEW, Arc::clone(&definition))?;
+        let handle = self.register_as(Arc::clone(&definition))?;
         clash::check(&self.0, &definition.name, K::ORIGIN);
-        Ok(Handle(binding))
+        Ok(handle)
+    }
+
+    /// The same under other names. `definition` must have the fields of `K`.
+    pub(crate) fn register_as<K: Kind>(
+        &self,
+        definition: Arc<Definition>,
+    ) -> Result<Handle<K>, Error> {
+        KindBinding::register(&self.0, ConstShape::NEW, definition).map(Handle)
     }
 }
 
@@ -188,7 +196,8 @@ impl<K: Kind> Handle<K> {
     #[inline(never)]
     fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
         let (labels, has_gauges) = (labels.values(), changes.changes_gauges());
-        let mut apply = |to: Target| apply(&mut changes, to, |refused| self.0.count_refused(refused));
+        let mut apply =
+            |to: Target| apply(&mut changes, to, |refused| self.0.count_refused(refused));
         if is_short(labels.as_ref()) || !self.0.if_cached::<false>(labels.as_ref(), &mut apply) {
             self.0.look_up(labels.as_ref(), text, has_gauges, &mut apply);
         }

@@ -11,11 +11,11 @@ use shmstat_layout::memory::access::{AttachId, Host, Writer};
 use shmstat_layout::memory::identity::{Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::sets::names::NameId;
-use shmstat_layout::state::slot::Home;
+use shmstat_layout::state::slot::{Home, Tenant};
 use shmstat_layout::sys::{self, Presence, Probe, ProcessLocal, SegmentFile, lock};
 
 use crate::local::handle_cache::HandleId;
-use crate::local::thread_state::{Annexes, ThreadState};
+use crate::local::thread_state::{Annexes, SlotSource, Tenancy, ThreadState};
 use crate::values::gauge::GaugeCells;
 
 /// How long the file system's free space is remembered, in nanoseconds.
@@ -83,6 +83,12 @@ impl Attachment {
         true
     }
 
+    /// A task that begins `now`, as it describes itself in a slot.
+    #[inline]
+    pub(super) fn task(&self, now: u64) -> Tenant {
+        Tenant { thread_id: 0, taken_at: now, role: self.role.load(Relaxed) }
+    }
+
     fn new(key: HandleId, file: &Arc<SegmentFile>, role: NameId) -> io::Result<Self> {
         // A child inherits the handler, and threads that race here only register it twice.
         static HOOKED: AtomicBool = AtomicBool::new(false);
@@ -143,6 +149,22 @@ impl Drop for Attachment {
         {
             home.mark_detached(identity);
         }
+    }
+}
+
+impl SlotSource for Attachment {
+    fn reuse(&self, tenancy: &Tenancy, now: u64) {
+        tenancy.slot.begin_tenure(self.presence.id(), self.presence.identity(), self.task(now));
+    }
+
+    fn keep(&self, tenancy: &mut Tenancy) -> bool {
+        tenancy.slot.end_tenure();
+        tenancy.vacate(&self.annexes);
+        !self.closed.load(Relaxed)
+    }
+
+    fn give_up(&self, tenancy: &mut Tenancy) {
+        tenancy.leave(self.writer(), &self.annexes);
     }
 }
 

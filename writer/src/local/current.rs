@@ -1,32 +1,41 @@
 //! The task that has the calling thread. Calls that name no slot go to that task's.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::ptr;
 use std::sync::Arc;
 
 use crate::local::handle_cache;
 use crate::local::task_slot::OwnedSlot;
 
 thread_local! {
-    static CURRENT: RefCell<Option<Arc<OwnedSlot>>> = const { RefCell::new(None) };
+    /// Null, or the argument of a call of [`with`] that has not returned.
+    static CURRENT: Cell<*const Arc<OwnedSlot>> = const { Cell::new(ptr::null()) };
 }
 
-/// Gives the thread to `task`, and returns the task that had it.
-#[inline]
-pub(super) fn replace(task: Option<Arc<OwnedSlot>>) -> Option<Arc<OwnedSlot>> {
-    let replace = |current: &RefCell<_>| {
-        handle_cache::lend_in(task.as_ref().map(|task| task.opened.key));
-        current.replace(task)
-    };
-    CURRENT.try_with(replace).ok()?
+/// Gives the thread to `task` during `work`.
+#[inline(always)]
+pub(super) fn with<T>(task: &Arc<OwnedSlot>, work: impl FnOnce() -> T) -> T {
+    struct Outer(*const Arc<OwnedSlot>, Option<handle_cache::HandleId>);
+    impl Drop for Outer {
+        #[inline]
+        fn drop(&mut self) {
+            CURRENT.set(self.0);
+            handle_cache::lend_in(self.1);
+        }
+    }
+    let _outer = Outer(CURRENT.replace(task), handle_cache::lend_in(Some(task.opened.key)));
+    work()
 }
 
 /// The task that has the thread. A forked child is no longer in its parent's.
 #[inline]
 pub(crate) fn get() -> Option<Arc<OwnedSlot>> {
-    let task = CURRENT.try_with(|current| current.borrow().clone()).ok()??;
+    // SAFETY: see `CURRENT`.
+    let task = unsafe { CURRENT.get().as_ref() }?;
     if !task.is_ours() {
-        replace(None);
+        CURRENT.set(ptr::null());
+        handle_cache::lend_in(None);
         return None;
     }
-    Some(task)
+    Some(Arc::clone(task))
 }

@@ -190,13 +190,15 @@ pub(super) fn with<T>(look: impl FnOnce(&HandleCache) -> T) -> T {
 }
 
 /// Says in which segment a task has this thread, so that calls for its slot there leave the hot path.
+/// Returns what it said before.
 #[inline]
-pub(super) fn lend_in(segment: Option<HandleId>) {
+pub(super) fn lend_in(segment: Option<HandleId>) -> Option<HandleId> {
     let before = LENT_IN.replace(segment);
     with(|cache| {
         before.inspect(|&key| cache.slots.put_aside(key, false));
         segment.inspect(|&key| cache.slots.put_aside(key, true));
     });
+    before
 }
 
 pub(super) fn is_lent_in(segment: HandleId) -> bool {

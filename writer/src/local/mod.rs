@@ -30,6 +30,7 @@ pub mod current;
 pub mod handle_cache;
 mod kind_cache;
 pub mod late;
+pub mod lazy_waker;
 pub mod opened;
 pub mod owner;
 pub mod probes;

@@ -1,21 +1,18 @@
 //! A task's slot. Any thread may write to it, under a mutex of its own.
 
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::polling::Phase;
 use shmstat_layout::state::waits::Frame;
 use shmstat_layout::sys::{ProcessId, lock};
 
-use crate::local::attachment::Attachment;
+use crate::local::handle_cache;
 use crate::local::opened::Opened;
 use crate::local::owner::{Access, Owner};
 use crate::local::probes::{self, Wait};
-use crate::local::thread;
-use crate::local::thread_ref::ThreadRef;
-use crate::local::thread_state::Tenancy;
+use crate::local::thread_state::{Claimed, Row};
 
 /// A thread keeps a spare slot only in a table of at least this many, and only from its lower half.
 /// So spares never stand between another task and a slot.
@@ -28,28 +25,25 @@ thread_local! {
 
 /// A task's slot, if one was free, and the open segment that it is in.
 pub(crate) struct OwnedSlot {
-    claimed: Option<Claimed>,
+    claimed: Option<Box<Claimed>>,
     process: Option<ProcessId>,
     pub opened: Arc<Opened>,
 }
 
-/// See rule 1.
-struct Claimed {
-    index: usize,
-    tenancy: Mutex<Option<Tenancy>>,
-    attachment: ManuallyDrop<Arc<Attachment>>,
-}
-
 impl OwnedSlot {
+    /// A slot for a task that begins `now`: this thread's spare, or else a free one. Nobody else has it
+    /// yet, so `begin` needs no lock.
     #[inline]
-    pub fn claim(opened: &Arc<Opened>, now: u64) -> Self {
-        let claim = |mut thread: ThreadRef| {
-            let tenancy = thread.claim_task_slot(now).ok()?;
-            let attachment = ManuallyDrop::new(Arc::clone(thread.attachment));
-            Some(Claimed { index: tenancy.index, tenancy: Some(tenancy).into(), attachment })
-        };
-        let claimed = opened.try_with_thread(claim).flatten();
-        Self { claimed, process: ProcessId::current().ok(), opened: Arc::clone(opened) }
+    pub fn claim(opened: &Arc<Opened>, now: u64, begin: impl FnOnce(Access)) -> Arc<Self> {
+        let mut claimed = with_row(opened, |row| row.spare.take()).flatten();
+        match claimed.as_deref_mut().map(Claimed::parts) {
+            Some((attachment, tenancy)) => attachment.reuse(tenancy, now),
+            None => claimed = claim_free(opened, now),
+        }
+        if let Some(claimed) = &mut claimed {
+            begin(Access(claimed.parts().1));
+        }
+        Arc::new(Self { claimed, process: ProcessId::current().ok(), opened: Arc::clone(opened) })
     }
 
     #[inline]
@@ -59,7 +53,7 @@ impl OwnedSlot {
 
     /// False in a forked child.
     #[inline]
-    pub(super) fn is_ours(&self) -> bool {
+    pub fn is_ours(&self) -> bool {
         self.process.is_some_and(ProcessId::is_current)
     }
 
@@ -81,9 +75,9 @@ impl Owner for OwnedSlot {
     fn access<T>(&self, work: impl FnOnce(Access) -> T) -> Option<T> {
         let claimed =
             self.claimed.as_ref().filter(|_| self.is_ours() && !IS_INSIDE.replace(true))?;
-        let done = lock(&claimed.tenancy).as_mut().map(|tenancy| work(Access(tenancy)));
+        let done = work(Access(&mut lock(&claimed.tenancy)));
         IS_INSIDE.set(false);
-        done
+        Some(done)
     }
 }
 
@@ -94,27 +88,28 @@ impl Owner for Weak<OwnedSlot> {
     }
 }
 
-impl Drop for Claimed {
+#[inline(never)]
+fn claim_free(opened: &Opened, now: u64) -> Option<Box<Claimed>> {
+    opened.try_with_thread(|mut thread| thread.claim_task_slot(now).ok())?
+}
+
+#[inline]
+fn with_row<T>(opened: &Opened, work: impl FnOnce(&Row) -> T) -> Option<T> {
+    handle_cache::with(|cache| Some(work(cache.slots.get_even_aside(opened.key)?.0.row)))
+}
+
+impl Drop for OwnedSlot {
+    #[inline]
     fn drop(&mut self) {
-        // A child leaks its parent's attachment: see rule 5.
-        if !self.attachment.presence.is_ours() {
-            return;
+        let Some(mut claimed) = self.claimed.take() else { return };
+        // A child leaks what its parent held: see rule 5.
+        if !self.is_ours() {
+            return std::mem::forget(claimed);
         }
-        // SAFETY: it is not used again.
-        let attachment = unsafe { ManuallyDrop::take(&mut self.attachment) };
-        let Ok(tenancy) = self.tenancy.get_mut() else { return };
-        let slots = attachment.file().geometry().slots;
-        if slots >= ROOMY && self.index < slots / 2 {
-            thread::if_in(&attachment, |state| {
-                if let Some(mut spare) = tenancy.take_if(|_| state.spare.is_none()) {
-                    spare.slot.end_tenure();
-                    spare.vacate(&attachment.annexes);
-                    state.spare = Some(spare);
-                }
-            });
-        }
-        if let Some(tenancy) = tenancy.take() {
-            tenancy.leave(attachment.writer(), &attachment.annexes);
+        let slots = self.opened.file.geometry().slots;
+        let (attachment, tenancy) = claimed.parts();
+        if slots >= ROOMY && tenancy.index < slots / 2 && attachment.keep(tenancy) {
+            with_row(&self.opened, |row| row.spare.replace(Some(claimed)));
         }
     }
 }

@@ -47,9 +47,11 @@ impl OwnedState {
 
 impl Drop for OwnedState {
     fn drop(&mut self) {
-        self.state.row.iter().for_each(|row| row.slot.park());
+        if let Some(row) = &self.state.row {
+            row.slot.park();
+            drop(row.spare.take());
+        }
         let (writer, annexes) = (self.attachment.writer(), &self.attachment.annexes);
-        self.state.spare.take().into_iter().for_each(|spare| spare.leave(writer, annexes));
         let mut parked = lock(&self.attachment.parked);
         let home = self.attachment.home.get().and_then(|&(_, index)| index);
         // Only the last thread to end keeps its slot, which the next one to start takes.
@@ -131,16 +133,6 @@ pub(super) fn with<T>(
             Ok(work(parked.borrow(None)))
         })
     })
-}
-
-/// Runs `work` with the calling thread's state in `attachment`, if it has one there.
-#[inline]
-pub(super) fn if_in(attachment: &Arc<Attachment>, work: impl FnOnce(&mut ThreadState)) {
-    let _ = THREAD.try_with(|thread| {
-        let mut thread = thread.try_borrow_mut().ok()?;
-        let is_ours = |owned: &&mut OwnedState| Arc::ptr_eq(&owned.attachment, attachment);
-        thread.states.iter_mut().find(is_ours).map(|owned| work(&mut owned.state))
-    });
 }
 
 pub(super) fn release_closed() {

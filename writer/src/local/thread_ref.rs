@@ -21,7 +21,7 @@ use shmstat_reader::Definition;
 use crate::local::attachment::Attachment;
 use crate::local::handle_cache::{self, HandleCache, OwnSlot};
 use crate::local::kind_cache::KindCache;
-use crate::local::thread_state::{Pause, Row, Tenancy, ThreadState, tenant};
+use crate::local::thread_state::{Claimed, Pause, Row, Tenancy, ThreadState, tenant};
 
 /// One attach in this many folds. The dead count where they lie, so a batch loses nothing, and the
 /// others fork and exit faster.
@@ -96,19 +96,13 @@ impl ThreadRef<'_> {
         self.claim(|writer| slot_table::claim(writer, identity, tenant)).map(Tenancy::new)
     }
 
-    /// A slot for a task that begins `now`: this thread's spare, or else a free one.
-    #[inline]
-    pub(super) fn claim_task_slot(&mut self, now: u64) -> Result<Tenancy> {
-        let role = self.attachment.role.load(Relaxed);
-        let tenant = Tenant { thread_id: 0, taken_at: now, role };
-        let Some(spare) = self.state.spare.take() else {
-            // A process keeps its home to the end, so that is never a task's slot.
-            self.require_home()?;
-            return self.claim_slot(tenant);
-        };
-        let presence = &self.attachment.presence;
-        spare.slot.begin_tenure(presence.id(), presence.identity(), tenant);
-        Ok(spare)
+    /// A free slot, for a task that begins `now`.
+    pub(super) fn claim_task_slot(&mut self, now: u64) -> Result<Box<Claimed>> {
+        // A process keeps its home to the end, so that is never a task's slot.
+        self.require_home()?;
+        let tenancy = self.claim_slot(self.attachment.task(now))?;
+        let attachment = Arc::clone(self.attachment);
+        Ok(Box::new(Claimed { index: tenancy.index, tenancy: tenancy.into(), attachment }))
     }
 
     /// An annex that no slot has.

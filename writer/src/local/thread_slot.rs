@@ -30,6 +30,7 @@ fn own_slot(opened: &Opened) -> Option<(OwnSlot, u64)> {
         })
     };
     cached().or_else(|| {
+        std::hint::cold_path();
         opened.try_with_thread(|mut thread| thread.slot().is_ok());
         cached()
     })
@@ -209,31 +210,21 @@ impl Drop for WaitGuard {
     }
 }
 
-/// The calling thread is a task's until this is dropped.
-pub(crate) struct Loan {
-    outer: Option<Arc<OwnedSlot>>,
+/// Lends the calling thread to `task` during `work`, and shows that in the thread's own slot.
+#[inline(always)]
+pub(crate) fn lend<T>(task: &Arc<OwnedSlot>, work: impl FnOnce() -> T) -> T {
     /// The thread's own slot, and what that said before.
-    own: Option<(Holder, Polling)>,
-}
-
-impl Loan {
-    #[inline]
-    pub fn to(task: &Arc<OwnedSlot>) -> Self {
-        let own = task.index().filter(|_| task.is_ours()).and_then(|index| {
-            let own = Holder::new(own_slot(&task.opened)?);
-            let before = own.row.slot.set_polling(Polling::lent_to(index));
-            Some((own, before))
-        });
-        Self { outer: current::replace(Some(Arc::clone(task))), own }
-    }
-}
-
-impl Drop for Loan {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some((own, before)) = &self.own {
-            own.row().map(|row| row.slot.set_polling(*before));
+    struct Loan(Holder, Polling);
+    impl Drop for Loan {
+        #[inline]
+        fn drop(&mut self) {
+            self.0.row().map(|row| row.slot.set_polling(self.1));
         }
-        current::replace(self.outer.take());
     }
+    let _loan = task.index().filter(|_| task.is_ours()).and_then(|index| {
+        let own = Holder::new(own_slot(&task.opened)?);
+        let before = own.row.slot.set_polling(Polling::lent_to(index));
+        Some(Loan(own, before))
+    });
+    current::with(task, work)
 }

@@ -2,7 +2,8 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use shmstat_layout::memory::access::Writer;
 use shmstat_layout::sets::names::NameId;
@@ -21,8 +22,6 @@ pub(super) type Annexes = Mutex<Vec<Annex<'static>>>;
 #[derive(Default)]
 pub(super) struct ThreadState {
     pub row: Option<Box<Row>>,
-    /// The slot of the last task that ended here, kept for the next. It shows nobody meanwhile.
-    pub spare: Option<Tenancy>,
     pub role: NameId,
     #[expect(clippy::vec_box)]
     pub kinds: HashMap<String, Vec<Box<RefCell<KindCache>>>>,
@@ -47,6 +46,38 @@ pub(super) struct Row {
     pub tenancy: RefCell<Tenancy>,
     /// How many guards point here, waits aside.
     pub holders: Cell<usize>,
+    /// The slot of the last task that ended here, kept for the next. It shows nobody meanwhile.
+    pub spare: Cell<Option<Box<Claimed>>>,
+}
+
+/// A slot that any thread may write to, with the attachment that it is in: see rule 1.
+pub(super) struct Claimed {
+    pub index: usize,
+    pub tenancy: Mutex<Tenancy>,
+    pub attachment: Arc<dyn SlotSource>,
+}
+
+/// What a [`Claimed`] needs of its attachment.
+pub(super) trait SlotSource: Send + Sync + RefUnwindSafe {
+    /// Shows a task that begins `now` in a slot that was [kept](Self::keep).
+    fn reuse(&self, tenancy: &Tenancy, now: u64);
+    /// Empties a slot for another task, unless the segment has been closed.
+    fn keep(&self, tenancy: &mut Tenancy) -> bool;
+    fn give_up(&self, tenancy: &mut Tenancy);
+}
+
+impl Claimed {
+    #[inline]
+    pub fn parts(&mut self) -> (&dyn SlotSource, &mut Tenancy) {
+        (&*self.attachment, self.tenancy.get_mut().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        let (attachment, tenancy) = self.parts();
+        attachment.give_up(tenancy);
+    }
 }
 
 /// After a shortage, a thread does not look for room again until then, or until a fold has made some.
@@ -69,7 +100,7 @@ impl Tenancy {
         }
     }
 
-    pub fn leave(mut self, writer: Writer, annexes: &Annexes) {
+    pub fn leave(&mut self, writer: Writer, annexes: &Annexes) {
         self.vacate(annexes);
         slot_table::leave(writer, self.index, self.slot);
     }
@@ -82,6 +113,7 @@ impl Row {
             slot: tenancy.slot,
             tenancy: tenancy.into(),
             holders: Cell::new(0),
+            spare: Cell::new(None),
         }
     }
 }

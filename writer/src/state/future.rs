@@ -11,7 +11,7 @@
 use std::pin::Pin;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use pin_project_lite::pin_project;
@@ -20,7 +20,7 @@ use shmstat_layout::sys;
 
 use crate::debug::opaque_debug;
 use crate::local::task_slot::{OwnedSlot, TaskWaitGuard};
-use crate::local::thread_slot::Loan;
+use crate::local::{lazy_waker, thread_slot};
 use crate::state::task::TaskSlot;
 use crate::state::wait::WaitEvent;
 
@@ -100,7 +100,7 @@ impl<F: Future> Future for InWait<'_, F> {
         {
             let current = TaskSlot::current().filter(|slot| slot.0.opened.key == opened.key);
             let slot = current.unwrap_or_else(|| {
-                let own = TaskSlot(Arc::new(OwnedSlot::claim(opened, sys::coarse_clock())));
+                let own = TaskSlot(OwnedSlot::claim(opened, sys::coarse_clock(), |_| ()));
                 *this.inner.as_mut().project().tracker = Some(Tracker::new(own.clone()));
                 own
             });
@@ -118,7 +118,7 @@ const REWOKEN: u8 = 4;
 /// Keeps a slot told of the phase of one future.
 pub(crate) struct Tracker {
     pub slot: TaskSlot,
-    /// Until the first poll; from then on the relay has it.
+    /// While there is a relay, that has it instead.
     phase: Option<Phase>,
     relay: Option<(Arc<Relay>, Waker)>,
     is_in_poll: bool,
@@ -151,15 +151,19 @@ impl Tracker {
         context: &mut Context,
         poll: impl FnOnce(&mut Context) -> Poll<T>,
     ) -> Poll<T> {
-        self.begin(context.waker());
+        let executor = context.waker();
+        self.begin(executor);
         self.is_in_poll = true;
-        let polled = {
-            let _loan = Loan::to(&self.slot.0);
-            poll(&mut Context::from_waker(
-                self.relay.as_ref().map_or(context.waker(), |relay| &relay.1),
-            ))
-        };
+        let (slot, made) = (&self.slot.0, OnceLock::new());
+        let make = || Arc::clone(made.get_or_init(|| Relay::new(slot, executor))).into();
+        let polled = lazy_waker::lend(&make, |lazy| {
+            let waker = self.relay.as_ref().map_or(lazy, |relay| &relay.1);
+            thread_slot::lend(slot, || poll(&mut Context::from_waker(waker)))
+        });
         self.is_in_poll = false;
+        if let Some(relay) = made.into_inner() {
+            self.relay = Some((Arc::clone(&relay), relay.into()));
+        }
         if polled.is_pending() {
             self.rest();
         }
@@ -172,15 +176,14 @@ impl Tracker {
         self.is_in_poll
     }
 
+    #[inline]
     fn begin(&mut self, executor: &Waker) {
         let running = Some(Phase::Running);
         let reusable =
             self.relay.as_ref().is_some_and(|(relay, _)| relay.executor.will_wake(executor));
         let before = self.swap(running.filter(|_| reusable));
         if !reusable {
-            let (phase, slot) = ((Phase::Running as u8).into(), Arc::downgrade(&self.slot.0));
-            let relay = Arc::new(Relay { phase, slot, executor: executor.clone() });
-            self.relay = Some((Arc::clone(&relay), relay.into()));
+            (self.phase, self.relay) = (running, None);
         }
         if before != running {
             self.slot.0.shift(before, running);
@@ -188,16 +191,18 @@ impl Tracker {
     }
 
     /// Ends a poll, after which there will be another.
-    pub fn rest(&self) {
-        let Some((relay, _)) = &self.relay else { return };
+    pub fn rest(&mut self) {
         let (running, awaiting) = (Phase::Running as u8, Phase::Awaiting as u8);
-        let phase = match relay.phase.compare_exchange(running, awaiting, Relaxed, Relaxed) {
-            Ok(_) => Phase::Awaiting,
-            Err(_) => {
+        let phase = match &self.relay {
+            Some((relay, _))
+                if relay.phase.compare_exchange(running, awaiting, Relaxed, Relaxed).is_err() =>
+            {
                 relay.phase.store(Phase::Woken as u8, Relaxed);
                 Phase::Woken
             }
+            _ => Phase::Awaiting,
         };
+        self.phase = Some(phase);
         self.slot.0.shift(Some(Phase::Running), Some(phase));
     }
 
@@ -216,6 +221,14 @@ impl Drop for Tracker {
         if last.is_some() && Arc::strong_count(&self.slot.0) > 1 {
             self.slot.0.shift(last, None);
         }
+    }
+}
+
+impl Relay {
+    /// For a future that is being polled.
+    fn new(slot: &Arc<OwnedSlot>, executor: &Waker) -> Arc<Self> {
+        let (phase, slot) = ((Phase::Running as u8).into(), Arc::downgrade(slot));
+        Arc::new(Self { phase, slot, executor: executor.clone() })
     }
 }
 

@@ -26,30 +26,20 @@ pub struct ActivityGuard<O: Owner = ThreadSlot> {
 impl<O: Owner> ActivityGuard<O> {
     #[inline]
     pub(crate) fn begin(owner: O, opened: &Opened, text: &str) -> Self {
-        Self::begin_at(owner, opened, text, sys::monotonic_clock)
-    }
-
-    #[inline]
-    pub(crate) fn begin_at(
-        owner: O,
-        opened: &Opened,
-        text: &str,
-        now: impl FnOnce() -> u64,
-    ) -> Self {
         if opened.is_off(Switch::Activities) || !is_plain(opened) {
-            return Self::begin_hidden(owner, opened, text, now);
+            return Self::begin_hidden(owner, opened, text);
         }
         // The clock first, since reading it waits for every instruction before it.
-        let since = now();
+        let since = sys::monotonic_clock();
         Self { id: begin_activity(&owner, text, since), owner }
     }
 
     /// An activity whose text is switched off, or private.
     #[cold]
     #[inline(never)]
-    fn begin_hidden(owner: O, opened: &Opened, text: &str, now: impl FnOnce() -> u64) -> Self {
+    fn begin_hidden(owner: O, opened: &Opened, text: &str) -> Self {
         let (text, since) = match opened.is_off(Switch::Activities) {
-            false => (text, now()),
+            false => (text, sys::monotonic_clock()),
             // The slot still shows that there is work.
             true => ("", sys::coarse_clock()),
         };

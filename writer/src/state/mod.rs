@@ -3,7 +3,7 @@
 pub mod future;
 pub mod guards;
 pub mod name;
-mod sealing;
+pub mod sealing;
 pub mod task;
 pub mod thread;
 pub mod wait;

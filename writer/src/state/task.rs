@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::local::current;
 use crate::local::owner::{Access, Owner};
 use crate::local::task_slot::{OwnedSlot, TaskWaitGuard};
-use crate::local::thread_slot::Loan;
+use crate::local::thread_slot;
 use crate::segment::handle::Segment;
 use crate::state::guards::{self, ActivityGuard, ProgressGuard};
 use crate::state::name::Name;
@@ -39,7 +39,7 @@ pub struct TaskSlot(pub(crate) Arc<OwnedSlot>);
 impl Segment {
     /// Claims a slot for a connection or task, with the process's role.
     pub fn task_slot(&self) -> TaskSlot {
-        TaskSlot(Arc::new(OwnedSlot::claim(&self.0, sys::monotonic_clock())))
+        TaskSlot(OwnedSlot::claim(&self.0, sys::monotonic_clock(), |_| ()))
     }
 }
 
@@ -73,8 +73,8 @@ impl TaskSlot {
             }
         }
         self.0.shift(None, Some(Phase::Running));
-        let _running = (Loan::to(&self.0), Running(&self.0));
-        work()
+        let _running = Running(&self.0);
+        thread_slot::lend(&self.0, work)
     }
 
     /// Sets this slot's role.

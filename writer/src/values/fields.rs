@@ -185,7 +185,7 @@ pub struct Gauge<T = i64> {
     number: std::marker::PhantomData<T>,
 }
 
-impl Gauge {
+impl<T> Gauge<T> {
     /// Adds one, for a `Hold`.
     #[inline(always)]
     pub(crate) fn hold(&mut self) {

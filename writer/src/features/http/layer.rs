@@ -10,12 +10,10 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::metrics::Metrics;
+use super::metrics::{Metrics, MetricsRef};
 use super::request::{FAILED, Request, Route};
 use crate::debug::opaque_debug;
 use crate::error::Error;
-use crate::local::late::Late;
-use crate::segment::default;
 use crate::segment::handle::Segment;
 
 /// Gives each request a slot, in which its handler runs and whose activity is such as `GET /cart`. It
@@ -32,7 +30,8 @@ use crate::segment::handle::Segment;
 /// unanswered as 499.
 #[derive(Clone)]
 pub struct HttpLayer {
-    metrics: Arc<Late<Arc<Metrics>, ()>>,
+    /// Unless they are those of the default segment.
+    metrics: Option<Arc<Metrics>>,
     route: Option<fn(&str) -> &'static str>,
 }
 
@@ -40,13 +39,12 @@ impl HttpLayer {
     /// A layer that records to the [default segment](Segment::set_default). While there is none, it only
     /// passes requests on.
     pub fn new() -> Self {
-        Self { metrics: Arc::new(Late::declared(())), route: None }
+        Self { metrics: None, route: None }
     }
 
     /// A layer that records to `segment`. Unless `namespace` is empty, it and `_` begin each name.
     pub fn register(segment: &Segment, namespace: &str) -> Result<Self, Error> {
-        let metrics = Arc::new(Metrics::register(segment, namespace)?);
-        Ok(Self { metrics: Arc::new(Late::Bound(metrics)), route: None })
+        Ok(Self { metrics: Some(Metrics::register(segment, namespace)?.into()), route: None })
     }
 
     /// Names the route of each path for which axum has no pattern, as under plain hyper. Otherwise the
@@ -56,9 +54,9 @@ impl HttpLayer {
         Self { route: Some(of_path), ..self }
     }
 
-    fn begin<B>(&self, request: &http::Request<B>) -> Option<Request> {
-        let bind = |(): &()| default::bind(|segment| Metrics::register(segment, "").map(Arc::new));
-        let metrics = Arc::clone(self.metrics.get_or_bind(bind).ok()?);
+    fn begin<B>(&self, request: &http::Request<B>) -> Option<Box<Request>> {
+        let metrics =
+            self.metrics.clone().map(MetricsRef::Given).or_else(MetricsRef::of_default)?;
         let (path, route) = (request.uri().path(), None);
         #[cfg(feature = "axum")]
         let route = request.extensions().get().cloned().map(Route::Matched).or(route);
@@ -109,7 +107,7 @@ where
 /// Polls in the request's slot, if there is a request.
 #[inline]
 fn poll_in<T>(
-    request: &mut Option<Request>,
+    request: &mut Option<Box<Request>>,
     context: &mut Context,
     poll: impl FnOnce(&mut Context) -> Poll<T>,
 ) -> Poll<T> {
@@ -124,7 +122,7 @@ pin_project! {
     pub struct HttpFuture<F> {
         #[pin]
         inner: F,
-        request: Option<Request>,
+        request: Option<Box<Request>>,
     }
 }
 
@@ -152,12 +150,12 @@ pin_project! {
     pub struct HttpBody<B> {
         #[pin]
         inner: B,
-        request: Option<Request>,
+        request: Option<Box<Request>>,
     }
 }
 
 impl<B: Body> HttpBody<B> {
-    fn new(inner: B, request: Option<Request>) -> Self {
+    fn new(inner: B, request: Option<Box<Request>>) -> Self {
         let mut request = request.filter(|_| !inner.is_end_stream());
         request.iter_mut().for_each(|request| request.tracker.rest());
         Self { inner, request }

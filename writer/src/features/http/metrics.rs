@@ -1,46 +1,107 @@
 //! The layer's three kinds. They are defined exactly as Python's middleware defines them, so that
 //! workers in both languages share their totals.
 
-use shmstat_reader::{Combine, Definition, Field};
+use std::ops::Deref;
+use std::sync::Arc;
 
-use crate::counts::dynamic::{DynamicHandle, DynamicSeries};
+use shmstat_derive::{Kind, Labels};
+
+use crate::counts::kind::{Handle, Kind, Series};
 use crate::error::Error;
+use crate::local::late::Late;
+use crate::segment::default;
 use crate::segment::handle::Segment;
-use crate::values::DEFAULT_BUCKETS;
+use crate::values::fields::{Counter, Gauge, Histogram};
 
 /// In case a route function lets clients choose labels.
 const SERIES_LIMIT: u32 = 5000;
 
-#[derive(Clone)]
+#[derive(Labels)]
+pub(super) struct Answer<'a> {
+    pub method: &'a str,
+    pub route: &'a str,
+    pub status: &'a str,
+}
+
+#[derive(Labels)]
+pub(super) struct Endpoint<'a> {
+    pub method: &'a str,
+    pub route: &'a str,
+}
+
+#[derive(Kind)]
+#[kind(name = "http_requests", labels = Answer, series_limit = SERIES_LIMIT)]
+pub(super) struct Requests {
+    /// Requests answered.
+    pub total: Counter<f64>,
+}
+
+#[derive(Kind)]
+#[kind(name = "http_latency_seconds", labels = Endpoint, series_limit = SERIES_LIMIT)]
+pub(super) struct Latency {
+    /// Time spent answering.
+    #[field(unit = "seconds")]
+    pub observed: Histogram,
+}
+
+#[derive(Kind)]
+#[kind(name = "http_requests_in_progress", series_limit = SERIES_LIMIT)]
+pub(super) struct InProgress {
+    /// Requests being answered.
+    pub value: Gauge<f64>,
+}
+
 pub(super) struct Metrics {
     pub segment: Segment,
-    /// By method, route and status.
-    pub requests: DynamicHandle,
-    /// By method and route.
-    pub latency: DynamicHandle,
-    pub in_progress: DynamicSeries,
+    pub requests: Handle<Requests>,
+    pub latency: Handle<Latency>,
+    pub in_progress: Series<InProgress>,
 }
 
 impl Metrics {
     pub fn register(segment: &Segment, namespace: &str) -> Result<Self, Error> {
-        let register = |name: &str, labels: &[&str], field: Field| {
-            let name =
-                format!("{namespace}{}http_{name}", if namespace.is_empty() { "" } else { "_" });
-            let kind = Definition::new(&name).field(field.exported_name(name));
-            let kind = labels.iter().copied().fold(kind, Definition::label);
-            segment.register_definition(kind.series_limit(SERIES_LIMIT))
-        };
-        let requests = Field::counter("total").float().help("Requests answered.");
-        let latency = Field::histogram("observed", DEFAULT_BUCKETS)
-            .unit("seconds")
-            .help("Time spent answering.");
-        let in_progress =
-            Field::gauge("value", Combine::Sum).float().help("Requests being answered.");
         Ok(Self {
             segment: segment.clone(),
-            requests: register("requests", &["method", "route", "status"], requests)?,
-            latency: register("latency_seconds", &["method", "route"], latency)?,
-            in_progress: register("requests_in_progress", &[], in_progress)?.series(&[]),
+            requests: register(segment, namespace)?,
+            latency: register(segment, namespace)?,
+            in_progress: register::<InProgress>(segment, namespace)?.series(()),
         })
     }
+}
+
+/// The usual case needs no reference count, which a server's threads would all be changing.
+pub(super) enum MetricsRef {
+    Default(&'static Metrics),
+    Given(Arc<Metrics>),
+}
+
+impl MetricsRef {
+    /// Those of the default segment, if there is one.
+    #[inline]
+    pub fn of_default() -> Option<Self> {
+        static DEFAULT: Late<Metrics, ()> = Late::declared(());
+        let bind = |(): &()| default::bind(|segment| Metrics::register(segment, ""));
+        DEFAULT.get_or_bind(bind).ok().map(Self::Default)
+    }
+}
+
+impl Deref for MetricsRef {
+    type Target = Metrics;
+
+    #[inline]
+    fn deref(&self) -> &Metrics {
+        match self {
+            Self::Default(metrics) => metrics,
+            Self::Given(metrics) => metrics,
+        }
+    }
+}
+
+fn register<K: Kind>(segment: &Segment, namespace: &str) -> Result<Handle<K>, Error> {
+    let mut kind = K::definition();
+    if !namespace.is_empty() {
+        kind.name = format!("{namespace}_{}", kind.name);
+    }
+    kind.fields = kind.fields.into_iter().map(|field| field.exported_name(&kind.name)).collect();
+    segment.register_as(kind.into())
 }

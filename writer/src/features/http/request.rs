@@ -1,20 +1,21 @@
 //! One request, from its arrival until the last of its response has been handed to the server.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use shmstat_layout::sys::{self, ProcessId};
-use smallvec::SmallVec;
+use shmstat_layout::memory::switch::Switch;
+use shmstat_layout::sys;
 
-use super::metrics::Metrics;
+use super::metrics::{Answer, Endpoint, MetricsRef};
+use crate::local::owner::Owner;
 use crate::local::task_slot::OwnedSlot;
 use crate::state::future::Tracker;
-use crate::state::guards::ActivityGuard;
+use crate::state::sealing::sealed;
 use crate::state::task::TaskSlot;
 use crate::values::gauge::Hold;
+use crate::values::open_guards::GuardId;
 
-const METHODS: [&str; 9] =
-    ["GET", "POST", "PUT", "DELETE", "HEAD", "OPTIONS", "PATCH", "CONNECT", "TRACE"];
 /// As nginx has it.
 const CLIENT_LEFT: &str = "499";
 pub(super) const FAILED: &str = "500";
@@ -36,12 +37,16 @@ impl Route {
     }
 }
 
+thread_local! {
+    /// Where an activity's text is put together.
+    static TEXT: Cell<String> = const { Cell::new(String::new()) };
+}
+
 pub(super) struct Request {
     pub tracker: Tracker,
-    _activity: ActivityGuard<TaskSlot>,
+    activity: Option<GuardId>,
     in_progress: Option<Hold>,
-    metrics: Arc<Metrics>,
-    process: Option<ProcessId>,
+    metrics: MetricsRef,
     method: &'static str,
     route: Route,
     began: u64,
@@ -49,25 +54,30 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub fn begin(metrics: Arc<Metrics>, method: &Method, path: &str, route: Route) -> Self {
+    /// In a box, since the server moves a request's future several times.
+    pub fn begin(metrics: MetricsRef, method: &Method, path: &str, route: Route) -> Box<Self> {
         let (began, opened) = (sys::monotonic_clock(), &metrics.segment.0);
-        let slot = TaskSlot(Arc::new(OwnedSlot::claim(opened, began)));
-        let mut text = SmallVec::<[u8; 128]>::new();
-        [method.as_str(), " ", path]
-            .iter()
-            .for_each(|part| text.extend_from_slice(part.as_bytes()));
-        let text = str::from_utf8(&text).unwrap_or_default();
-        Self {
-            in_progress: metrics.in_progress.hold(0),
-            _activity: ActivityGuard::begin_at(slot.clone(), opened, text, || began),
-            tracker: Tracker::new(slot),
+        let mut text = TEXT.try_with(Cell::take).unwrap_or_default();
+        text.clear();
+        if !opened.is_off(Switch::Activities) {
+            [method.as_str(), " ", path].into_iter().for_each(|part| text.push_str(part));
+        }
+        let mut activity = None;
+        let slot = OwnedSlot::claim(opened, began, |mut access| {
+            let (slot, guards) = access.parts();
+            activity = Some(sealed(opened, &text, |text| guards.begin_activity(slot, text, began)));
+        });
+        let _ = TEXT.try_with(|kept| kept.set(text));
+        Box::new(Self {
+            tracker: Tracker::new(TaskSlot(slot)),
+            activity,
+            in_progress: Hold::take(|| metrics.in_progress.update(|m| m.value.hold())),
             metrics,
-            process: ProcessId::current().ok(),
-            method: METHODS.into_iter().find(|&known| known == method).unwrap_or("other"),
+            method: label_of(method),
             route,
             began,
             is_counted: false,
-        }
+        })
     }
 
     pub fn respond(&mut self, status: StatusCode) {
@@ -76,26 +86,49 @@ impl Request {
 
     pub fn count(&mut self, status: &str) {
         if !std::mem::replace(&mut self.is_counted, true) {
-            let labels = [self.method, self.route.as_str(), status];
-            self.metrics.requests.update(&labels, |update| update.add(0, 1.0));
+            let labels = Answer { method: self.method, route: self.route.as_str(), status };
+            self.metrics.requests.update(labels, |m| m.total.inc());
         }
+    }
+}
+
+fn label_of(method: &Method) -> &'static str {
+    match *method {
+        Method::GET => "GET",
+        Method::POST => "POST",
+        Method::PUT => "PUT",
+        Method::DELETE => "DELETE",
+        Method::HEAD => "HEAD",
+        Method::OPTIONS => "OPTIONS",
+        Method::PATCH => "PATCH",
+        Method::CONNECT => "CONNECT",
+        Method::TRACE => "TRACE",
+        _ => "other",
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
+        let slot = &self.tracker.slot.0;
         // A forked child has not raised its gauge, and the request is its parent's to count.
-        if self.process.is_some_and(|process| !process.is_current()) {
+        if !slot.is_ours() {
             return;
         }
-        let has_panicked = self.tracker.has_panicked() || std::thread::panicking();
-        self.count(if has_panicked { FAILED } else { CLIENT_LEFT });
+        // Otherwise the slot is about to go.
+        if let Some(activity) = self.activity.filter(|_| Arc::strong_count(slot) > 1) {
+            slot.with_slot(|slot, guards| guards.end_activity(slot, activity));
+        }
+        if !self.is_counted {
+            let has_panicked = self.tracker.has_panicked() || std::thread::panicking();
+            self.count(if has_panicked { FAILED } else { CLIENT_LEFT });
+        }
         let seconds = sys::monotonic_clock().saturating_sub(self.began) as f64 / 1e9;
-        let labels = [self.method, self.route.as_str()];
-        self.metrics.latency.update(&labels, |update| update.observe(0, seconds));
+        let labels = Endpoint { method: self.method, route: self.route.as_str() };
+        self.metrics.latency.update(labels, |m| m.observed.observe(seconds));
         if let Some(hold) = self.in_progress.take() {
             hold.release();
-            self.metrics.in_progress.add(0, 0.0);
+            // Publishes the value as it is now.
+            self.metrics.in_progress.update(|m| m.value.add(0.0));
         }
     }
 }
