@@ -35,6 +35,14 @@
 //! ```
 //!
 //! Set-up can fail; recording cannot. What has nowhere to go is counted in [`Shortages`].
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Count | [`Segment::register`] and [`Handle`] |
+//! | Show what a thread is doing | [`Segment::activity`] and [`WaitEvent`] |
+//! | Show what an async task is doing | [`FutureExt`] and [`TaskSlot`] |
+//! | Record from a library | [`Handle::new`], [`waits`] and [`Segment::set_default`] |
+//! | Read | [`Reader`] |
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -115,7 +123,11 @@ pub mod __derive {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/getting-started.md")]
 #[doc = include_str!("../../docs/recording.md")]
+#[doc = include_str!("../../docs/current-state.md")]
+#[doc = include_str!("../../docs/libraries.md")]
+#[doc = include_str!("../../docs/reading.md")]
 #[doc = include_str!("../../docs/sizing.md")]
+#[cfg_attr(all(feature = "axum", feature = "tracing"), doc = include_str!("../../docs/async.md"))]
 #[cfg_attr(feature = "files", doc = include_str!("../../docs/production.md"))]
 #[cfg_attr(feature = "metrics-0-25", doc = include_str!("../../docs/metrics-crate.md"))]
 #[cfg_attr(feature = "prometheus", doc = include_str!("../../docs/prometheus.md"))]
