@@ -17,7 +17,7 @@ pub fn age(snapshot: &Snapshot, slot: &SlotSnapshot) -> Option<Duration> {
 
 /// Whether the slot's task has held its thread for too long.
 pub fn is_blocking(snapshot: &Snapshot, slot: &SlotSnapshot) -> bool {
-    phase(slot) == Some(TaskPhase::Running) && age(snapshot, slot) >= Some(BLOCKING)
+    slot.task.is_some_and(|task| task.is_being_polled()) && age(snapshot, slot) >= Some(BLOCKING)
 }
 
 pub fn phase(slot: &SlotSnapshot) -> Option<TaskPhase> {

@@ -112,12 +112,14 @@ class wait(_State):
     """Shows what this thread or task is waiting for, as a context manager or a decorator.
 
     The name is `class:event`, such as "db:query". Use a fixed set of names: none is ever freed.
+    `help` is a sentence that says what is waited for, which `shmstat waits` shows.
     """
 
     _joins_parent = True
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, help: str = "") -> None:
         self._open, self._name = [], clean(_checks.text("name", name))
+        self._help = help if help == "" else clean(_checks.text("help", help))
 
     def __enter__(self) -> None:
         self._begin()
@@ -125,13 +127,15 @@ class wait(_State):
     def __call__(self, function: F) -> F:
         # So that a bad name fails the import, and not a request.
         if segment := _segment.current():
-            segment.declare_wait(self._name)
+            segment.declare_wait(self._name, self._help)
         return super().__call__(function)
 
     def _for_one_call(self) -> "wait":
-        return wait(self._name)
+        return wait(self._name, help=self._help)
 
     def _guard(self, segment: Segment, slot: TaskSlot | None) -> Guard:
+        if self._help:
+            segment.declare_wait(self._name, self._help)
         return Guard.wait(segment, slot, self._name)
 
 

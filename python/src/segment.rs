@@ -28,6 +28,8 @@ pub struct Segment {
     pub id: u128,
     pub reader: Arc<shmstat::Reader>,
     wait_events: Names<WaitEvent>,
+    /// Those that have been given their help.
+    explained_waits: Names<WaitEvent>,
     /// The busy ones, and the idle ones.
     states: [Names<State>; 2],
 }
@@ -60,6 +62,7 @@ impl Segment {
             id,
             reader,
             wait_events: Names::new(),
+            explained_waits: Names::new(),
             states: [Names::new(), Names::new()],
         })
     }
@@ -76,8 +79,10 @@ impl Segment {
         self.segment.set_role(role).map_err(error::writing)
     }
 
-    fn declare_wait(&self, py: Python, name: &str) -> PyResult<()> {
-        self.with_wait_event(py, name, |_| ()).map(drop)
+    fn declare_wait(&self, py: Python, name: &str, help: &str) -> PyResult<()> {
+        let declare = || self.segment.wait_event_with_help(name, help);
+        let known = if help.is_empty() { &self.wait_events } else { &self.explained_waits };
+        known.with(py, name, declare, |_| ()).map(drop)
     }
 
     /// Gives this process the name that pages show as its `pid`.

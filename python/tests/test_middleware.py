@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import gc
 import io
+import json
+from pathlib import Path
 from wsgiref.util import FileWrapper
 
 import fastapi
@@ -29,6 +31,14 @@ def requests(registry):
     timed = [value for name, value in totals.items() if "http_latency_seconds_count" in name]
     assert sum(timed) == sum(counted.values())
     return {name.removeprefix("http_requests_total"): value for name, value in counted.items()}
+
+
+def test_the_kinds_are_those_of_the_rust_layer(registry):
+    shmstat.WSGIMiddleware(flask.Flask("shop"), registry=registry)
+    keys = ("name", "help", "labels", "fields")
+    kinds = [{key: kind[key] for key in keys} for kind in shmstat.snapshot()["kinds"]]
+    shared = Path(__file__).parents[2] / "writer/tests/tasks/http-kinds.json"
+    assert [kind for kind in kinds if "http_" in kind["name"]] == json.loads(shared.read_text())
 
 
 def test_wsgi_requests_show_without_their_query_and_have_bounded_labels(registry):

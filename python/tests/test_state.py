@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,8 @@ import pytest
 
 import shmstat
 from shmstat import activity, progress, wait
-from support import busy_slots, in_killed_worker, python
+from support import BIN, busy_slots, in_killed_worker, python
+from support import run as command
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -28,6 +30,23 @@ def test_blocks_nest_in_a_threads_own_slot():
     assert [slot["thread_id"] for slot in shmstat.snapshot()["slots"]] == [
         threading.get_native_id()
     ]
+
+
+def test_a_wait_has_the_help_that_it_is_given_or_else_the_standard_one(tmp_path):
+    code = """
+        import shmstat
+        for name, text in [("wal:flush", ""), ("wal:flush", "The log."), ("db:query", "")]:
+            with shmstat.wait(name, help=text):
+                pass
+        shmstat.wait("dns:lookup", help="A name server.")(print)
+    """
+    python(code, SHMSTAT_SEGMENT=tmp_path / "shop")
+    listed = json.loads(command(BIN / "shmstat", "waits", tmp_path / "shop", "--json").stdout)
+    assert {row["wait"]: row["help"] for row in listed} == {
+        "db:query": "Waiting for a database to answer.",
+        "dns:lookup": "A name server.",
+        "wal:flush": "The log.",
+    }
 
 
 def test_decorators_cover_a_call_and_a_coroutine_also_when_it_fails():

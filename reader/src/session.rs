@@ -261,6 +261,7 @@ impl<'a> Session<'a> {
             task: slot.polling.phase().map(|phase| TaskSnapshot {
                 phase: TaskPhase::of(phase),
                 since: clock.at(slot.polling.since()),
+                offloaded: slot.polling.is_offloaded(),
             }),
             polling: slot.polling.borrower(),
             unsettled: slot.unsettled,

@@ -347,6 +347,15 @@ pub struct TaskSnapshot {
     /// When it began, or up to a few milliseconds earlier.
     #[cfg_attr(feature = "files", serde(with = "text::time"))]
     pub since: SystemTime,
+    /// Whether it is running in `TaskSlot::run` and not in a poll, and so holds up no executor.
+    pub offloaded: bool,
+}
+
+impl TaskSnapshot {
+    /// Whether an executor's thread is polling it.
+    pub fn is_being_polled(&self) -> bool {
+        self.phase == TaskPhase::Running && !self.offloaded
+    }
 }
 
 /// An application-defined state.

@@ -57,7 +57,7 @@ impl Args {
         }
         let off = reader.snapshot_with(&source::without_kinds())?.segment.switched_off;
         if self.json {
-            return Ok(json::write(out, &off)?);
+            return Ok(json::write(out, &serde_json::json!({ "switched_off": off }))?);
         }
         let mut table = Table::new([Column::left("SWITCH"), Column::left("IS")]);
         let mut row = |is_named: bool, title: &str, is_off: bool| {

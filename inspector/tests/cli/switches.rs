@@ -19,7 +19,7 @@ fn switch_turns_off_what_is_named_and_every_view_says_so() {
     assert_eq!(rows(&run(&["switch", name])), all);
     assert_eq!(
         json(&["switch", name]),
-        json!({"activities": false, "waits": true, "kinds": ["jobs"]})
+        json!({"switched_off": {"activities": false, "waits": true, "kinds": ["jobs"]}})
     );
     assert_row(&run(&["info", name]), "Switched off waits, kind jobs");
     assert!(Running::start(&["ps", name]).wait().stderr.contains("switched off: waits"));
@@ -33,7 +33,7 @@ fn switch_turns_off_what_is_named_and_every_view_says_so() {
     run(&["switch", name, "on", "*", "--waits", "--activities"]);
     jobs(&segment, 100);
     assert_eq!(totals(name, "jobs.done"), json!([101]));
-    assert!(!run(&["metrics", name]).contains("switched_off"));
+    assert!(!run(&["metrics", name]).contains("switched_off{"));
 }
 
 #[test]
@@ -45,7 +45,10 @@ fn switch_changes_nothing_unless_it_is_told_all_of_what_and_which_way() {
     for args in [&["off"][..], &["--waits"], &["jobs"]] {
         assert_eq!(Running::start(&[&["switch", name], args].concat()).wait().code, Some(2));
     }
-    assert_eq!(json(&["switch", name]), json!({"activities": false, "waits": false, "kinds": []}));
+    assert_eq!(
+        json(&["switch", name]),
+        json!({"switched_off": {"activities": false, "waits": false, "kinds": []}})
+    );
 }
 
 #[test]

@@ -27,7 +27,8 @@ fn blocked_executor(segment: &Segment) -> Child {
         let mut awaiting = pin!(pending::<()>().in_wait(&query).in_slot(slots[0].clone()));
         let mut woken = pin!(yields.in_wait(&query).in_slot(slots[1].clone()));
         _ = (awaiting.as_mut().poll(&mut context), woken.as_mut().poll(&mut context));
-        slots[2].run(|| drop((parse.enter(), parent.pause())));
+        let blocks = async { drop((parse.enter(), parent.pause())) };
+        _ = pin!(blocks.in_slot(slots[2].clone())).poll(&mut context);
     });
     worker.await_pause();
     worker

@@ -7,7 +7,7 @@ use shmstat_layout::model::validate::RESERVED_PREFIX;
 
 use super::family::{Family, MetricType};
 use super::labels::Labels;
-use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, SwitchedOff, TaskPhase, Usage, Value};
+use crate::{Combine, KindSnapshot, SlotSnapshot, Snapshot, SwitchedOff, Usage, Value};
 
 impl Family {
     /// One of shmstat's own, without samples. A `name` that ends in `_total` makes a counter.
@@ -88,14 +88,14 @@ fn tasks(snapshot: &Snapshot, own: Own) -> [Family; 2] {
     let tasks = snapshot.slots.iter().filter_map(|slot| Some((slot.role.as_str(), slot.task?)));
     let mut polls = BTreeMap::<&str, Duration>::new();
     for (role, task) in tasks.clone() {
-        let age = (task.phase == TaskPhase::Running).then(|| snapshot.age(task.since));
+        let age = task.is_being_polled().then(|| snapshot.age(task.since));
         let oldest = polls.entry(role).or_default();
         *oldest = age.unwrap_or_default().max(*oldest);
     }
     [
         own("tasks", "Tasks that have a slot, by where they stand with their executor.")
             .with(["role", "phase"], tally(tasks.map(|(role, task)| [role, task.phase.name()]))),
-        own("oldest_poll_age_seconds", "How long the task that has held its thread longest has.")
+        own("oldest_poll_age_seconds", "Age of the oldest poll of a task that has not returned.")
             .with(["role"], polls.into_iter().map(|(role, age)| ([role], seconds(age)))),
     ]
 }

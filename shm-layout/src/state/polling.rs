@@ -1,7 +1,8 @@
 //! Where a task stands with its executor, and which task a thread is polling.
 //!
 //! ```text
-//! bits 0-15 the role │ 16-18: 1 running, 2 woken, 3 awaiting, 4 lent │ 19-63 since >> 20, or a slot
+//! bits 0-15 the role │ 16-18 a tag │ 19-63 since >> 20, or a slot
+//! tags: 1 running, 2 woken, 3 awaiting, 4 lent, 5 running but not in a poll
 //! ```
 //!
 //! It shares the word of the role, of which format 1 reads only the low bits, and which it clears
@@ -13,6 +14,7 @@ const TAG_SHIFT: u32 = 16;
 const REST_SHIFT: u32 = 19;
 const TIME_SHIFT: u32 = 20;
 const LENT: u64 = 4;
+const OFFLOADED: u64 = 5;
 
 /// Where a task stands with its executor. The reader's `TaskPhase` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +53,17 @@ impl Polling {
         Self((phase as u64) << TAG_SHIFT | since >> TIME_SHIFT << REST_SHIFT)
     }
 
+    /// Of a task that has been running since then, but not in a poll: on a thread for blocking work, say.
+    pub fn offloaded(since: u64) -> Self {
+        Self(OFFLOADED << TAG_SHIFT | since >> TIME_SHIFT << REST_SHIFT)
+    }
+
+    /// Whether it was made by [`offloaded`](Self::offloaded).
+    #[inline]
+    pub fn is_offloaded(self) -> bool {
+        self.tag() == OFFLOADED
+    }
+
     /// Of a thread that is polling the task whose slot has `index`.
     #[inline]
     pub fn lent_to(index: usize) -> Self {
@@ -60,7 +73,7 @@ impl Polling {
     /// The task's phase.
     #[inline]
     pub fn phase(self) -> Option<Phase> {
-        Phase::from_code(self.tag())
+        if self.is_offloaded() { Some(Phase::Running) } else { Phase::from_code(self.tag()) }
     }
 
     /// When that phase began.

@@ -38,7 +38,7 @@ fn any_worker_reports_the_requests_of_all() {
     for line in [
         format!("http_requests_total{{{labels},status=\"200\"}} {requests}.0\n"),
         format!("http_latency_seconds_count{{{labels}}} {requests}"),
-        format!("store_queries_total {}\n", requests + 1),
+        format!("store_queries_latency_seconds_count {}\n", requests + 1),
     ] {
         assert!(page.contains(&line), "no {line} in {page}");
     }

@@ -12,6 +12,7 @@ use crate::local::handle_cache;
 use crate::local::opened::Opened;
 use crate::local::owner::{Access, Owner};
 use crate::local::probes::{self, Wait};
+use crate::local::thread_ref::ThreadRef;
 use crate::local::thread_state::{Claimed, Row};
 
 /// A thread keeps a spare slot only in a table of at least this many, and only from its lower half.
@@ -63,7 +64,7 @@ impl OwnedSlot {
         TaskWaitGuard(frame.map(|frame| (frame, Arc::clone(self))))
     }
 
-    /// Notes that one of the futures or closures in this slot has gone from one phase to another.
+    /// Notes that one of the futures in this slot has gone from one phase to another.
     #[inline]
     pub fn shift(&self, from: Option<Phase>, to: Option<Phase>) {
         self.with_slot(|slot, guards| guards.shift(slot, from, to));
@@ -90,7 +91,14 @@ impl Owner for Weak<OwnedSlot> {
 
 #[inline(never)]
 fn claim_free(opened: &Opened, now: u64) -> Option<Box<Claimed>> {
-    opened.try_with_thread(|mut thread| thread.claim_task_slot(now).ok())?
+    let claim = |mut thread: ThreadRef| {
+        // A spare is kept with the thread's own slot, which has to be in the handle cache for that.
+        if thread.state.row.is_some() && with_row(opened, |_| ()).is_none() {
+            let _ = thread.slot();
+        }
+        thread.claim_task_slot(now).ok()
+    };
+    opened.try_with_thread(claim)?
 }
 
 #[inline]

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::memory::access::{AttachId, Host, Writer};
 use shmstat_layout::memory::identity::Life;
+use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::model::validate;
 use shmstat_layout::ops::restore::{self, RestoreError, Restoring};
@@ -64,7 +65,18 @@ fn restore(file: &SegmentFile, snapshot: &Snapshot) -> Result<(), Error> {
         .kinds
         .iter()
         .filter(|kind| !kind.definition.transient)
-        .try_for_each(|kind| restore_kind(writer, kind))
+        .try_for_each(|kind| restore_kind(writer, kind))?;
+    let off = &snapshot.segment.switched_off;
+    Switch::Activities.set(file.writable_header(), !off.activities);
+    Switch::Waits.set(file.writable_header(), !off.waits);
+    off.kinds.iter().try_for_each(|name| {
+        let switch_off =
+            |kind: Option<Kind>| kind.map(|kind| kind.switch(writer, false)).transpose();
+        let switched = Kind::find(*writer, name).and_then(switch_off);
+        switched
+            .map(drop)
+            .map_err(|fault| Error::from_fault(format!("restore kind {name:?}"), fault))
+    })
 }
 
 fn restore_kind(writer: Writer, kind: &KindSnapshot) -> Result<(), Error> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use shmstat_layout::state::polling::Phase;
 use shmstat_layout::sys;
 
 use crate::error::Error;
@@ -69,10 +68,10 @@ impl TaskSlot {
         struct Running<'a>(&'a OwnedSlot);
         impl Drop for Running<'_> {
             fn drop(&mut self) {
-                self.0.shift(Some(Phase::Running), None);
+                self.0.with_slot(|slot, guards| guards.add_closures(slot, -1));
             }
         }
-        self.0.shift(None, Some(Phase::Running));
+        self.with_slot(|slot, guards| guards.add_closures(slot, 1));
         let _running = Running(&self.0);
         thread_slot::lend(&self.0, work)
     }

@@ -21,7 +21,10 @@ pub struct OpenGuards {
     last_id: u64,
     /// How many futures are in each phase, by its code. Two threads' changes may arrive out of order.
     futures: [i32; 4],
-    shown: Option<Phase>,
+    /// How many closures are running in the slot.
+    closures: i32,
+    /// The phase, and whether it is for closures alone.
+    shown: (Option<Phase>, bool),
 }
 
 /// Tells a slot's guards apart.
@@ -33,7 +36,7 @@ impl OpenGuards {
     pub(crate) fn clear(&mut self) {
         self.activities.clear();
         self.jobs.clear();
-        (self.futures, self.shown) = Default::default();
+        (self.futures, self.closures, self.shown) = Default::default();
     }
 
     /// Moves one future to another phase. The slot shows the most telling phase that any is in.
@@ -43,10 +46,26 @@ impl OpenGuards {
             let count = &mut self.futures[Phase::code(phase) as usize];
             *count = count.wrapping_add(change);
         }
+        self.show_phase(slot);
+    }
+
+    /// Notes that a closure has begun or ended.
+    pub(crate) fn add_closures(&mut self, slot: &Slot, change: i32) {
+        self.closures = self.closures.wrapping_add(change);
+        self.show_phase(slot);
+    }
+
+    #[inline]
+    fn show_phase(&mut self, slot: &Slot) {
         let phase = Phase::ALL.into_iter().find(|&phase| self.futures[phase as usize] > 0);
-        if std::mem::replace(&mut self.shown, phase) != phase {
-            let begun = |phase| Polling::task(phase, sys::coarse_clock());
-            slot.set_polling(phase.map_or_else(Polling::default, begun));
+        let is_offloaded = self.closures > 0 && phase != Some(Phase::Running);
+        let shown = (phase.filter(|_| !is_offloaded), is_offloaded);
+        if std::mem::replace(&mut self.shown, shown) != shown {
+            slot.set_polling(match shown {
+                (Some(phase), _) => Polling::task(phase, sys::coarse_clock()),
+                (None, true) => Polling::offloaded(sys::coarse_clock()),
+                (None, false) => Polling::default(),
+            });
         }
     }
 

@@ -138,3 +138,16 @@ fn with_activities_off_a_slot_is_busy_but_has_no_text() {
     let _request = segment.activity("GET /");
     assert_eq!(shown().as_deref(), Some("GET /"));
 }
+
+#[test]
+fn a_restored_segment_has_the_same_switches() {
+    let segment = segment();
+    segment.register::<Http>().unwrap().update(CART, |m| m.requests.inc());
+    segment.switch_kind("http", false).unwrap();
+    segment.switch_activities(false);
+    let restored = Segment::options().restore(snapshot(&segment)).unnamed().unwrap();
+    restored.register::<Http>().unwrap().update(CART, |m| m.requests.inc());
+    let after = snapshot(&restored);
+    assert_eq!(after.segment.switched_off, snapshot(&segment).segment.switched_off);
+    assert_eq!(Http::totals(&after, CART).unwrap().requests, 1);
+}

@@ -3,10 +3,13 @@
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
 use shmstat::{Combine, Definition, Field, Gauge, Histogram, Label, Maximum, Minimum, Selection};
+use shmstat::{FutureExt, Handle, waits};
 use shmstat_test_support::{Signal, WaitStatus, heap};
 
 use crate::*;
@@ -307,5 +310,34 @@ fn states_activities_and_progress_cost_nothing_on_a_threads_slot_or_a_tasks() {
         let slot = &shop.snapshot().departures[0].slot;
         assert_eq!(slot.state.as_ref().unwrap().name, "idle");
         assert_eq!(slot.activity.as_ref().unwrap().text, "GET /feed");
+    });
+}
+
+#[test]
+fn statics_cost_nothing_without_a_segment_with_one_switched_off_or_in_a_task() {
+    static HTTP: Handle<Http> = Handle::new();
+    fn record() {
+        let _waiting = waits::DB_QUERY.enter();
+        HTTP.update(Request { route: "/cart", status: 200 }, serve);
+        HTTP.update(Request { route: "/cart", status: 200 }, |m| m.requests.inc());
+    }
+    isolated(|| {
+        assert_eq!(cost(record), Cost::Nothing);
+        let shop = Shop::unnamed();
+        shop.segment.set_default().unwrap();
+        assert_eq!(cost(record), Cost::Nothing);
+        let in_a_task = || {
+            let slot = shop.segment.task_slot();
+            move || {
+                let task = pin!(async { record() }.in_slot(slot.clone()));
+                assert!(task.poll(&mut Context::from_waker(Waker::noop())).is_ready());
+            }
+        };
+        assert_eq!(cost_allowing(clock_call(), in_a_task), Cost::Nothing);
+        shop.segment.switch_waits(false);
+        shop.segment.switch_kind("http", false).unwrap();
+        assert_eq!(cost(record), Cost::Nothing);
+        let http = shop.segment.reader().kind("http").unwrap().unwrap();
+        assert_eq!(http.series[0].total[0].as_u64(), Some(2 * 2 * (ROUNDS + 1)));
     });
 }

@@ -46,7 +46,10 @@ impl SetUp {
 
     fn ours(self, calls: impl FnOnce()) -> Segment {
         let segment = Segment::unnamed().unwrap();
-        let recorder = MetricsRecorder::new(&segment).exporter_names(self.recommended);
+        let recorder = match self.recommended {
+            true => MetricsRecorder::new(&segment).exporter_recommended_names(),
+            false => MetricsRecorder::new(&segment).exporter_names(),
+        };
         let recorder = if self.unit_suffixes { recorder.unit_suffixes() } else { recorder };
         let recorder = recorder.buckets("*bytes", [64.0]).unwrap().buckets("http.*", BOUNDS);
         let add = |all: MetricsRecorder, &(name, value)| all.global_label(name, value);
@@ -334,7 +337,7 @@ fn processes_that_meet_the_names_in_different_orders_add_up() {
 #[test]
 fn a_gauge_that_is_not_summed_gets_no_zero_from_a_process_that_never_set_it() {
     let segment = Segment::unnamed().unwrap();
-    let recorder = MetricsRecorder::new(&segment).exporter_names(false);
+    let recorder = MetricsRecorder::new(&segment).exporter_names();
     with_local_recorder(&recorder.combine("free", Combine::Min).unwrap(), || drop(gauge!("free")));
     assert!(samples(&segment).is_empty(), "{}", page(&segment));
 }

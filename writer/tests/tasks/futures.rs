@@ -196,6 +196,25 @@ fn the_innermost_slot_is_current_and_a_panic_gives_the_thread_back() {
 }
 
 #[test]
+fn work_that_is_handed_to_a_thread_is_running_but_is_no_poll() {
+    let segment = segment();
+    let slot = segment.task_slot();
+    let shown = || {
+        let task = slots(&segment).iter().find_map(|slot| slot.task).unwrap();
+        (task.phase, task.is_being_polled())
+    };
+    let mut parent = pin!(pending::<()>().in_slot(slot.clone()));
+    assert!(poll(parent.as_mut()).is_pending());
+    slot.run(|| {
+        assert_eq!(shown(), (TaskPhase::Running, false));
+        let polled = poll(pin!(async { shown() }.in_slot(slot.clone())));
+        assert_eq!(polled, Poll::Ready((TaskPhase::Running, true)));
+        assert_eq!(shown(), (TaskPhase::Running, false));
+    });
+    assert_eq!(shown(), (TaskPhase::Awaiting, false));
+}
+
+#[test]
 fn a_guard_that_outlives_its_task_keeps_the_slot_and_touches_no_other() {
     let segment = segment();
     let query = segment.wait_event("db:query").unwrap();

@@ -79,6 +79,23 @@ fn one_line_counts_by_route_pattern_in_the_default_segment_once_there_is_one() {
     });
 }
 
+/// Python's tests hold its middleware to the same file.
+#[test]
+fn the_kinds_are_those_of_the_python_middleware() {
+    let (segment, directory) = (segment(), tempfile::tempdir().unwrap());
+    HttpLayer::register(&segment, "").unwrap();
+    let file = directory.path().join("saved.json");
+    segment.reader().snapshot().unwrap().save(&file).unwrap();
+    let parse = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    let saved = parse(&std::fs::read_to_string(file).unwrap());
+    let kinds = saved["kinds"].as_array().unwrap().iter().map(|kind| {
+        serde_json::Value::from_iter(
+            ["name", "help", "labels", "fields"].map(|key| (key, kind[key].clone())),
+        )
+    });
+    assert_eq!(serde_json::Value::from_iter(kinds), parse(include_str!("http-kinds.json")));
+}
+
 #[test]
 fn a_request_that_is_dropped_or_panics_is_counted_as_such() {
     let segment = segment();

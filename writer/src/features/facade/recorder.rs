@@ -93,13 +93,19 @@ impl MetricsRecorder {
     }
 
     /// Gives the names and series that `metrics-exporter-prometheus` gives, so that dashboards keep
-    /// working. `recommended_naming` is what its builder's `with_recommended_naming` was given, or false.
+    /// working.
     ///
-    /// A counter then gets no `_total` unless that is true, and a histogram that matches no pattern of
+    /// A counter then gets no `_total`, and a histogram that matches no pattern of
     /// [`buckets`](Self::buckets) is a summary, without quantiles. The manual lists what else differs.
     #[must_use]
-    pub fn exporter_names(self, recommended_naming: bool) -> Self {
-        Self { naming: Naming::Exporter { recommended: recommended_naming }, ..self }
+    pub fn exporter_names(self) -> Self {
+        Self { naming: Naming::Exporter { recommended: false }, ..self }
+    }
+
+    /// The same for an exporter that was built `with_recommended_naming(true)`.
+    #[must_use]
+    pub fn exporter_recommended_names(self) -> Self {
+        Self { naming: Naming::Exporter { recommended: true }, ..self }
     }
 
     /// Gives every series this label, unless it has one of that name itself.
