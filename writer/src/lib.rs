@@ -51,6 +51,7 @@
 //
 // | Layer | Job |
 // |---|---|
+// | `debug` | `Debug` for types that have nothing to show |
 // | `error` | Why set-up or upkeep failed |
 // | `values` | Labels, numbers and open guards, as plain values |
 // | `local` | What a process and its threads hold, across `fork`; all `unsafe` |

@@ -30,41 +30,41 @@ struct Pool {
 type Case = (&'static str, u64, fn(&Segment, u64));
 
 const CASES: &[Case] = &[
-    ("`inc`, held handle, kind of one counter", 9999, |segment, calls| {
+    ("`inc`, held handle, kind of one counter", 31, |segment, calls| {
         let lone = segment.register::<Lone>().unwrap().series(());
         repeat(calls, move || lone.update(|m| m.count.inc()));
     }),
-    ("`inc`, held handle, kind of several fields", 9999, |segment, calls| {
+    ("`inc`, held handle, kind of several fields", 37, |segment, calls| {
         let several = segment.register::<Several>().unwrap().series(());
         repeat(calls, move || several.update(|m| m.requests.inc()));
     }),
-    ("`observe`, held handle", 9999, |segment, calls| {
+    ("`observe`, held handle", 83, |segment, calls| {
         let several = segment.register::<Several>().unwrap().series(());
         repeat(calls, move || several.update(|m| m.latency.observe(black_box(0.03))));
     }),
-    ("Add to a gauge, held handle", 9999, |segment, calls| {
+    ("Add to a gauge, held handle", 59, |segment, calls| {
         let pool = segment.register::<Pool>().unwrap().series(());
         repeat(calls, move || pool.update(|m| m.busy.inc()));
     }),
-    ("Look up two labels, and `inc`", 9999, |segment, calls| {
+    ("Look up two labels, and `inc`", 161, |segment, calls| {
         let http = segment.register::<Http>().unwrap();
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
     }),
-    ("The same, past the series limit", 9999, |segment, calls| {
+    ("The same, past the series limit", 2038, |segment, calls| {
         let http = segment.register::<Http>().unwrap();
         http.update(request("/"), |m| m.requests.inc());
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
     }),
-    ("`inc`, held handle, kind defined at run time", 9999, |segment, calls| {
+    ("`inc`, held handle, kind defined at run time", 158, |segment, calls| {
         let definition = Definition::new("jobs").field(Field::counter("done"));
         let jobs = segment.register_definition(definition).unwrap().series(&[] as &[&str]);
         repeat(calls, move || jobs.update(|m| m.add(0, 1)));
     }),
-    ("Enter and leave a wait", 9999, |segment, calls| {
+    ("Enter and leave a wait", 49, |segment, calls| {
         let query = segment.wait_event("db:query").unwrap();
         repeat(calls, move || drop((query.enter(), black_box(()))));
     }),
-    ("Begin and end a 64-byte activity", 9999, |segment, calls| {
+    ("Begin and end a 64-byte activity", 280, |segment, calls| {
         let text = "x".repeat(64);
         repeat(calls, move || drop((segment.activity(&text), black_box(()))));
     }),

@@ -130,6 +130,7 @@ fn fill_each_kind(segment: &Segment) {
         if kind.definition.is_fixed() || limit > 8 {
             continue;
         }
+        segment.switch_kind(&name, true).unwrap();
         let handle = segment.register_definition(kind.definition).unwrap();
         (0..=limit).for_each(|id| handle.update(&[&format!("new {id}")], |m| m.add(0, 1)));
         let series = reader.kind(&name).unwrap().unwrap().series;

@@ -101,6 +101,8 @@ impl Tenancy {
     }
 
     pub fn leave(&mut self, writer: Writer, annexes: &Annexes) {
+        // First, so that no reader sees the slot lose its annex.
+        self.slot.end_tenure();
         self.vacate(annexes);
         slot_table::leave(writer, self.index, self.slot);
     }
