@@ -400,4 +400,4 @@ def test_the_commands_for_any_server_and_for_a_rebuild(host):
         run(sys.executable, "-c", "import shop; shop.ORDERS.inc(3)", SHMSTAT_SEGMENT="shop")
         run("sh", "-c", rebuild)
         Service(save).stop()
-        assert (total(FILE, "orders"), ask("info", FILE)["segment"]["max_slots"]) == (orders, 4096)
+        assert (total(FILE, "orders"), ask("info", FILE)["segment"]["max_slots"]) == (orders, 32768)
