@@ -16,6 +16,8 @@ struct Field<'a> {
     collector: TokenStream,
     /// A constant `&[f64]`.
     bounds: TokenStream,
+    /// A constant `i8`.
+    schema: TokenStream,
     described: TokenStream,
     checks: TokenStream,
 }
@@ -40,11 +42,13 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
         .iter()
         .map(|Field { collector, bounds, .. }| quote!(#collector::WORDS + #bounds.len()))
         .collect();
-    let position = |(index, Field { bounds, .. }): (usize, &Field)| {
+    let position = |(index, Field { bounds, schema, .. }): (usize, &Field)| {
         let before = &widths[..index];
-        quote!(const { ::shmstat::__derive::Position { index: #index, at: 0 #(+ #before)*, bounds: #bounds } })
+        quote!(const { ::shmstat::__derive::Position { index: #index, at: 0 #(+ #before)*, bounds: #bounds, schema: #schema } })
     };
     let positions: Vec<_> = fields.iter().enumerate().map(position).collect();
+    let indexes = 0..fields.len();
+    let located: Vec<_> = indexes.clone().map(|index| format_ident!("__located_{index}")).collect();
     let (described, checks) =
         (fields.iter().map(|field| &field.described), fields.iter().map(|field| &field.checks));
     let helps =
@@ -96,14 +100,18 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
                 #(if !#collectors::IS_GAUGE { self.#idents = ::core::default::Default::default(); })*
             }
 
-            #[inline(always)]
-            fn prepare(&mut self, preparation: &mut ::shmstat::__derive::Preparation<'_>) {
-                #(#collectors::prepare(&mut self.#idents, preparation, #positions);)*
+            fn amounts(&self, each: &mut dyn ::core::ops::FnMut(usize, f64)) {
+                #(#collectors::amounts(&self.#idents, &mut |amount| each(#indexes, amount));)*
             }
 
             #[inline(always)]
-            fn write(&self, values: ::shmstat::__derive::Values<'_>) {
-                #(#collectors::write(&self.#idents, values, #positions);)*
+            fn apply(&mut self, preparation: &mut ::shmstat::__derive::Preparation<'_>) -> bool {
+                #(let ::core::option::Option::Some(#located) = #collectors::locate(&self.#idents, preparation, #positions) else { return false };)*
+                #(#collectors::prepare(&mut self.#idents, preparation, #positions, #located);)*
+                preparation.update(<Self as ::shmstat::Kind>::SHAPE, #[inline(always)] |values| {
+                    #(#collectors::write(&self.#idents, values, #positions, #located);)*
+                });
+                true
             }
 
             fn read(values: &mut dyn ::core::iter::Iterator<Item = &::shmstat::Value>) -> ::core::option::Option<#totals> {
@@ -153,6 +161,7 @@ fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>>
         quote_spanned!(field_type.span()=> <#field_type as ::shmstat::__derive::Collector>);
     let (mut name, help) = (ident.unraw().to_string(), help(&field.attrs));
     let (mut buckets, mut combine) = (quote!(::shmstat::DEFAULT_BUCKETS), format_ident!("Sum"));
+    let mut schema = quote!(::shmstat::__derive::DEFAULT_SCHEMA);
     let (mut settings, mut checks) = (quote!(), quote!());
     let mut require = |key: &Ident, holds: TokenStream, rule: &str| {
         let complaint = format!("`{key}` {rule}");
@@ -177,6 +186,12 @@ fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>>
                     buckets = meta.value()?.parse::<Expr>().map(|bounds| quote!(#bounds))?;
                     require(key, quote!(#collector::IS_HISTOGRAM), "is only for a `Histogram`");
                 }
+                "schema" => {
+                    schema = meta.value()?.parse::<Expr>().map(|schema| quote!(#schema))?;
+                    settings.extend(quote!(.schema(#schema)));
+                    require(key, quote!(#collector::IS_EXPONENTIAL), "is only for an `ExponentialHistogram`");
+                    require(key, quote!(::core::matches!(#schema, -4i8..=8)), "is from -4 to 8");
+                }
                 "combine" => {
                     let how: Ident = meta.value()?.parse()?;
                     if !["sum", "min", "max", "latest", "each"].iter().any(|known| how == known) {
@@ -193,7 +208,7 @@ fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>>
                     require(key, quote!(#collector::IS_GAUGE), "is only for a `Gauge`");
                 }
                 _ => return Err(meta.error(
-                    "expected `name`, `unit`, `buckets`, `combine`, `outlives` or `exported_name`",
+                    "expected `name`, `unit`, `buckets`, `schema`, `combine`, `outlives` or `exported_name`",
                 )),
             }
             Ok(())
@@ -204,7 +219,7 @@ fn parse_field<'a>(ident: &'a Ident, field: &'a syn::Field) -> Result<Field<'a>>
         if #collector::IS_HISTOGRAM { bounds } else { &[] }
     }));
     let described = quote!(#collector::describe(#name, #bounds, ::shmstat::Combine::#combine).help(#help) #settings);
-    Ok(Field { ident, name, help, collector, bounds, described, checks })
+    Ok(Field { ident, name, help, collector, bounds, schema, described, checks })
 }
 
 /// The first paragraph of the doc comment, as one line.

@@ -29,6 +29,7 @@ use syn::{Data, DeriveInput, Error, Field, Fields, Ident, Result, parse_macro_in
 /// | `name = "p99"` | The field's name; by default the struct field's |
 /// | `unit = "seconds"` | Its unit. That of a `Duration` is always `seconds`. |
 /// | `buckets = [0.1, 1.0]` | A histogram's upper bounds: a constant array or slice of `f64` |
+/// | `schema = 5` | An exponential histogram cuts each power of two into 2^schema buckets; 3 by default |
 /// | `combine = max` | How a gauge's values make a total: `sum`, `min`, `max`, `latest` or `each` |
 /// | `outlives` | A gauge keeps the values of processes that have gone |
 /// | `exported_name = "x"` | The name of its metric family, verbatim |

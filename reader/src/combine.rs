@@ -39,6 +39,7 @@ pub(crate) fn two(combine: Combine, first: Value, second: &Value) -> Option<Valu
             a.sum += b.sum;
             Value::Histogram(a)
         }
+        (_, Value::Exponential(a), Value::Exponential(b)) => Value::Exponential(a.plus(b).into()),
         _ => return None,
     })
 }

@@ -70,12 +70,13 @@ pub use sampling::{
     __sampling, BusySlot, Moment, Profile, ProfileRow, Sampler, SamplerOptions, Tally,
 };
 pub use shmstat_layout::model::definition::{Definition, Field};
+pub use shmstat_layout::model::distribution::ExponentialBuckets;
 pub use shmstat_layout::model::field_type::{Combine, ExportedType, FieldType, Number};
 pub use shmstat_layout::model::value::{Buckets, Value};
 pub use shmstat_layout::ops::check::Space;
 pub use shmstat_layout::sys::OpenError;
 pub use snapshot::{
-    ActivitySnapshot, Backend, Departure, Exits, KindSnapshot, Process, ProcessSnapshot,
+    ActivitySnapshot, Backend, Departure, Exemplar, Exits, KindSnapshot, Process, ProcessSnapshot,
     ProgressSnapshot, SegmentInfo, SeriesSnapshot, Share, Shortages, SkippedKind, SlotSnapshot,
     Snapshot, StateSnapshot, SwitchedOff, TaskPhase, TaskSnapshot, Texts,
 };

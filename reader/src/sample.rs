@@ -33,6 +33,7 @@ pub fn series(route: &str, total: Vec<Value>) -> SeriesSnapshot {
         total,
         exited,
         shares: Vec::new(),
+        exemplars: Vec::new(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
+use shmstat_layout::counts::exemplar::{self, ExemplarData};
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::totals::{self, ProcessShare, Query, Scratch, SeriesTotals};
 use shmstat_layout::memory::access::{AttachId, View};
@@ -149,6 +150,11 @@ impl<'a> Session<'a> {
         }
         Ok(SeriesSnapshot {
             shares,
+            exemplars: if series.exemplars.is_empty() {
+                Vec::new()
+            } else {
+                self.exemplars(series.exemplars)
+            },
             overflow: series.member.is_reserved(),
             labels: series.labels,
             text: series.text.map(|text| self.open(text)).filter(|text| !text.is_empty()),
@@ -160,6 +166,17 @@ impl<'a> Session<'a> {
             live: series.live,
             exited: series.exited,
         })
+    }
+
+    fn exemplars(&self, found: Vec<ExemplarData>) -> Vec<Exemplar> {
+        let exemplar = |ExemplarData { field, value, at, text, .. }| {
+            // A text that is withheld from this reader opens as none.
+            let labels = exemplar::labels(&self.open(text)).filter(|labels| !labels.is_empty())?;
+            Some(Exemplar { field, value, at: system_time(at), labels })
+        };
+        let mut all = Vec::from_iter(found.into_iter().filter_map(exemplar));
+        all.sort_by(|a, b| a.field.cmp(&b.field).then(a.value.total_cmp(&b.value)));
+        all
     }
 
     fn share(&mut self, share: ProcessShare, clock: Clock) -> Result<Option<Share>> {

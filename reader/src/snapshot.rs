@@ -45,7 +45,7 @@ impl Snapshot {
     }
 
     /// The same without the texts that can hold secrets. Activities and the values of attributes
-    /// are empty, in departures too. Series have no text, and kinds' own data is gone. Label values,
+    /// are empty, in departures too. Series have no text and no exemplars, and kinds' own data is gone. Label values,
     /// and the names of attributes, jobs and phases, stay.
     #[must_use]
     pub fn without_secrets(mut self) -> Self {
@@ -58,7 +58,7 @@ impl Snapshot {
         }
         self.kinds.retain(|kind| kind.definition.name != data::KIND);
         let series = self.kinds.iter_mut().flat_map(|kind| &mut kind.series);
-        series.for_each(|series| series.text = None);
+        series.for_each(|series| (series.text, series.exemplars) = (None, Vec::new()));
         self.segment.texts = Texts::Removed;
         self
     }
@@ -555,6 +555,25 @@ pub struct SeriesSnapshot {
     pub exited: Vec<Value>,
     /// Each live process's part: on request, and always if a gauge is combined as `Each`.
     pub shares: Vec<Share>,
+    /// For each counter, and each bucket of a histogram, the last update since a reset that was given an
+    /// exemplar. An exponential histogram has one for each power of two. In order of field and value.
+    pub exemplars: Vec<Exemplar>,
+}
+
+/// One update with labels of its own, such as the id of its trace.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Exemplar {
+    /// The position of its field in the definition.
+    pub field: usize,
+    /// What was added or observed.
+    pub value: f64,
+    /// When.
+    #[cfg_attr(feature = "files", serde(with = "text::time"))]
+    pub at: SystemTime,
+    /// The name and value of each label.
+    pub labels: Vec<(String, String)>,
 }
 
 /// One live process's part of a series.

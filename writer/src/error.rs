@@ -139,7 +139,9 @@ impl Error {
             Fault::NearlyFull => {
                 "the last quarter of the segment is kept for existing series; remove some, or raise its size limit"
             }
-            Fault::NoAddressSpace => return Self::Full { action, cause: fault.to_string() },
+            Fault::NoAddressSpace | Fault::OlderWriter => {
+                return Self::Full { action, cause: fault.to_string() };
+            }
             Fault::NoSlot => "every slot is taken; create the segment with more",
             Fault::Full => {
                 "the segment has reached its limit on names or kinds; keep ids out of them, and rebuild it"

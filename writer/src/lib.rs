@@ -95,8 +95,8 @@ pub use segment::options::SegmentOptions;
 #[cfg(feature = "derive")]
 pub use shmstat_derive::{Kind, Label, Labels};
 pub use shmstat_reader::{
-    self as reader, Buckets, Combine, Definition, ExportedType, Field, FieldType, Number,
-    OpenError, Reader, Shortages, Snapshot, Value,
+    self as reader, Buckets, Combine, Definition, ExponentialBuckets, ExportedType, Field,
+    FieldType, Number, OpenError, Reader, Shortages, Snapshot, Value,
 };
 pub use state::future::{FutureExt, InSlot, InWait};
 pub use state::guards::{ActivityGuard, ProgressGuard};
@@ -106,13 +106,14 @@ pub use state::wait::WaitEvent;
 pub use state::waits;
 pub use values::DEFAULT_BUCKETS;
 pub use values::changes::Amount;
-pub use values::fields::{Counter, Gauge, Histogram, Maximum, Minimum};
+pub use values::fields::{Counter, Gauge, Maximum, Minimum};
+pub use values::histograms::{ExponentialHistogram, Histogram};
 pub use values::labels::{Label, LabelValue, Labels};
 
 /// What the derives' output uses. It may change in any release.
 #[doc(hidden)]
 pub mod __derive {
-    pub use shmstat_layout::counts::entry::Values;
+    pub use shmstat_layout::model::exponential::DEFAULT_SCHEMA;
     pub use shmstat_layout::model::shape::Shape;
 
     pub use crate::counts::kind::Returns;

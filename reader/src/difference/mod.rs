@@ -77,10 +77,8 @@ impl FieldDifference {
     /// A counter's increase, or a histogram's observations, per second.
     pub fn rate(&self) -> Option<f64> {
         let period = self.period.filter(|period| !period.is_zero())?;
-        let counted = match &self.change {
-            Value::Histogram(buckets) => buckets.count() as f64,
-            number => number.as_f64()?,
-        };
+        let observed = self.change.count_and_sum().map(|(count, _)| count as f64);
+        let counted = observed.or(self.change.as_f64())?;
         Some(counted / period.as_secs_f64())
     }
 }
@@ -307,6 +305,9 @@ fn increase(old: &Value, new: &Value) -> Option<Value> {
             let counts = counts.map(|(old, new)| new.checked_sub(*old));
             let counts = counts.collect::<Option<_>>()?;
             Some(Value::Histogram(Buckets::new(counts, new.sum - old.sum)))
+        }
+        (Value::Exponential(old), Value::Exponential(new)) => {
+            new.since(old).map(|since| Value::Exponential(since.into()))
         }
         _ => None,
     }

@@ -74,6 +74,13 @@ impl Crc {
                 let counts = buckets.counts.iter().copied();
                 counts.fold(self, Self::word).float(buckets.sum)
             }
+            Value::Exponential(buckets) => {
+                let head = self.word(buckets.schema as u64).word(buckets.zeros).float(buckets.sum);
+                [&buckets.positive, &buckets.negative].into_iter().fold(head, |crc, side| {
+                    let words = side.iter().flat_map(|&(index, count)| [index as u64, count]);
+                    words.fold(crc.word(side.len() as u64), Self::word)
+                })
+            }
             _ => self.text("null"),
         }
     }

@@ -1,6 +1,7 @@
 //! A field's definition in a file.
 
 use serde::{Deserialize, Serialize};
+use shmstat_layout::model::exponential::SCHEMAS;
 use shmstat_layout::model::field_type::{COMBINES, EXPORTED_TYPES, NUMBERS};
 
 use crate::{Field, FieldType};
@@ -30,6 +31,8 @@ pub(super) struct FieldRecord {
     outlives: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     bounds: Option<Vec<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schema: Option<i8>,
     exported_name: Option<String>,
     exported_type: String,
 }
@@ -41,6 +44,10 @@ impl FieldRecord {
             FieldType::Gauge { combine, outlives } => Some((combine, outlives)),
             _ => None,
         };
+        let schema = match field.field_type {
+            FieldType::Exponential { schema } => Some(schema),
+            _ => None,
+        };
         Self {
             name: field.name.clone(),
             field_type: traits.name.into(),
@@ -49,7 +56,8 @@ impl FieldRecord {
             help: field.help.clone(),
             combine: gauge.map(|(combine, _)| word(COMBINES, combine)),
             outlives: gauge.map(|(_, outlives)| outlives),
-            bounds: traits.has_buckets.then(|| field.bounds().to_vec()),
+            bounds: (traits.has_buckets && schema.is_none()).then(|| field.bounds().to_vec()),
+            schema,
             exported_name: field.exported_name.clone(),
             exported_type: word(EXPORTED_TYPES, field.exported_type),
         }
@@ -81,6 +89,10 @@ impl FieldRecord {
                     return Err("its bounds do not rise".into());
                 }
                 FieldType::Histogram { bounds }
+            }
+            "exponential_histogram" => {
+                let schema = self.schema.filter(|schema| SCHEMAS.contains(schema));
+                FieldType::Exponential { schema: schema.ok_or("it needs a schema from -4 to 8")? }
             }
             other => return Err(format!("its type cannot be {other:?}")),
         })

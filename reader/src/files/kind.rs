@@ -10,7 +10,7 @@ use super::checksum::checksum;
 use super::field::FieldRecord;
 use super::values::{Fields, Values};
 use super::{repeated, text};
-use crate::{Definition, Field, KindSnapshot, Process, SeriesSnapshot, Share};
+use crate::{Definition, Exemplar, Field, KindSnapshot, Process, SeriesSnapshot, Share};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct KindRecord<'a> {
@@ -64,6 +64,8 @@ struct SeriesRecord<'a> {
     exited: Values<'a>,
     #[serde(borrow, default, skip_serializing_if = "Vec::is_empty")]
     shares: Vec<ShareRecord<'a>>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    exemplars: Cow<'a, [Exemplar]>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -187,6 +189,7 @@ impl<'a> SeriesRecord<'a> {
             live: Values::ToWrite(fields, &series.live),
             exited: Values::ToWrite(fields, &series.exited),
             shares: shares.collect(),
+            exemplars: Cow::Borrowed(&series.exemplars),
         }
     }
 
@@ -199,6 +202,9 @@ impl<'a> SeriesRecord<'a> {
         };
         if !fits {
             return Err(format!("series {labels:?} has the wrong number of labels"));
+        }
+        if self.exemplars.iter().any(|exemplar| exemplar.field >= kind.fields.len()) {
+            return Err(format!("series {labels:?} has an exemplar of no field"));
         }
         let resolve = |part: &str, values| {
             let in_part = |cause| format!("series {labels:?}, {part}: {cause}");
@@ -217,6 +223,7 @@ impl<'a> SeriesRecord<'a> {
             total: resolve("total", self.total)?,
             live: resolve("live", self.live)?,
             exited: resolve("exited", self.exited)?,
+            exemplars: self.exemplars.into_owned(),
             overflow: self.overflow,
             text: self.text.map(Cow::into_owned),
             created_at: self.created_at,

@@ -30,7 +30,9 @@ use kind::KindRecord;
 
 const FORMAT: &str = "shmstat-snapshot";
 /// Raised only by a change that an older reader would misread: it ignores keys it does not know.
-const VERSION: u64 = 1;
+/// The newest version, which has exponential histograms. A file without any is of version 1, so that
+/// every release can read it.
+const VERSION: u64 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Document<'a> {
@@ -134,9 +136,12 @@ impl Snapshot {
         writer: impl Write,
         wanted: fn(&&KindSnapshot) -> bool,
     ) -> io::Result<()> {
+        let mut fields = self.kinds.iter().filter(wanted).flat_map(|kind| &kind.definition.fields);
+        let is_new =
+            fields.any(|field| matches!(field.field_type, crate::FieldType::Exponential { .. }));
         let document = Document {
             format: FORMAT.into(),
-            version: VERSION,
+            version: if is_new { VERSION } else { 1 },
             taken_at: self.taken_at,
             segment: Cow::Borrowed(&self.segment),
             slots: Cow::Borrowed(&self.slots),
@@ -176,7 +181,7 @@ fn read_json_text(reader: impl Read) -> Result<Vec<u8>, FileErrorKind> {
         return Err(FileErrorKind::Foreign);
     }
     match preamble.version.and_then(|version| version.as_u64()) {
-        Some(VERSION) => Ok(json),
+        Some(1..=VERSION) => Ok(json),
         Some(version) if version > VERSION => Err(FileErrorKind::TooNew(version)),
         _ => Err(FileErrorKind::Damaged("it has no valid version".into())),
     }

@@ -8,7 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Buckets, Field, FieldType, Number, Value};
+use crate::{Buckets, ExponentialBuckets, Field, FieldType, Number, Value};
 
 /// Above this, a tool that holds numbers as floats may have rounded an integer.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
@@ -82,6 +82,14 @@ fn typed(field: &Field, value: Value) -> Result<Value, String> {
                 _ => Err(format!("a histogram with {buckets} counts")),
             };
         }
+        (&FieldType::Exponential { schema }, _) => {
+            return match value.as_exponential() {
+                Some(found) if found.schema == schema && found.buckets().is_some() => Ok(value),
+                _ => Err(format!(
+                    "an exponential histogram of schema {schema}, with buckets that are in range, in order and not empty"
+                )),
+            };
+        }
         (FieldType::Counter, Number::Integer) => (
             integer.and_then(|n| n.try_into().ok()).map(Value::Unsigned),
             "an unsigned 64-bit integer",
@@ -139,10 +147,33 @@ impl<'de: 'a, 'a> Deserialize<'de> for Values<'a> {
 /// One value. JSON has no infinite numbers, so those are strings.
 struct Json<V>(V);
 
-#[derive(Serialize, Deserialize)]
-struct Histogram<Counts, Sum> {
-    counts: Counts,
-    sum: Sum,
+#[derive(Serialize)]
+struct Histogram<'a> {
+    counts: &'a [u64],
+    sum: Json<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct Exponential<'a> {
+    schema: i8,
+    positive: &'a [(i32, u64)],
+    negative: &'a [(i32, u64)],
+    zeros: u64,
+    sum: Json<&'a Value>,
+}
+
+/// Either sort.
+#[derive(Deserialize)]
+struct AnyHistogram {
+    counts: Option<Vec<u64>>,
+    schema: Option<i8>,
+    #[serde(default)]
+    positive: Vec<(i32, u64)>,
+    #[serde(default)]
+    negative: Vec<(i32, u64)>,
+    #[serde(default)]
+    zeros: u64,
+    sum: Json<Value>,
 }
 
 impl Serialize for Json<&Value> {
@@ -156,6 +187,12 @@ impl Serialize for Json<&Value> {
                 let sum = Json(&Value::Float(buckets.sum));
                 let counts = &buckets.counts;
                 Histogram { counts, sum }.serialize(out)
+            }
+            Value::Exponential(ref buckets) => {
+                let ExponentialBuckets { schema, ref positive, ref negative, zeros, sum, .. } =
+                    **buckets;
+                Exponential { schema, positive, negative, zeros, sum: Json(&Value::Float(sum)) }
+                    .serialize(out)
             }
             _ => out.serialize_none(),
         }
@@ -203,10 +240,16 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<Value, M::Error> {
-        let read: Histogram<Vec<u64>, Json<Value>> =
-            Histogram::deserialize(MapAccessDeserializer::new(map))?;
+        let read = AnyHistogram::deserialize(MapAccessDeserializer::new(map))?;
         let sum = read.sum.0.as_f64();
         let sum = sum.ok_or_else(|| de::Error::custom("a histogram's sum is not a number"))?;
-        Ok(Value::Histogram(Buckets::new(read.counts, sum)))
+        let Some(schema) = read.schema else {
+            let counts = read.counts.ok_or_else(|| de::Error::missing_field("counts"))?;
+            return Ok(Value::Histogram(Buckets::new(counts, sum)));
+        };
+        let mut buckets = ExponentialBuckets::new(schema);
+        (buckets.positive, buckets.negative) = (read.positive, read.negative);
+        (buckets.zeros, buckets.sum) = (read.zeros, sum);
+        Ok(Value::Exponential(buckets.into()))
     }
 }

@@ -2,20 +2,26 @@
 //!
 //! ```text
 //! block       0 process │ 1 kind │ 2 region │ 3 row │ 4 version │ 5 entries │ the entries
-//! baseline    0 the link to its block │ 1 time │ 2 words │ the entries, as a reader copies them
+//! baseline    0 the link to its block │ 1 time │ 2 next << 32, words │ the entries, as a reader copies them
 //! ```
 //!
 //! A *baseline* is a block as it was when its process's view was restarted. Shares count from it.
+//! If its entries have pages, each link to those gives their length instead. The pages follow in order,
+//! in further blocks of the same form.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Acquire;
 
 use crate::counts::entry::{self, Copied};
+use crate::counts::pages::Pages;
 use crate::counts::schema::Schema;
 use crate::memory::access::{AttachId, Budget, Link, View};
 use crate::memory::optimistic;
-use crate::memory::word::Words;
+use crate::memory::word::{Words, fence};
+use crate::model::definition::Field;
 use crate::model::fault::{Fault, Result};
-use crate::model::shape::Shape;
+use crate::model::merge::{LINK, Merge};
+use crate::model::shape::{RECORD, Shape};
 use crate::space::heap;
 
 const PROCESS: usize = 0;
@@ -25,6 +31,7 @@ pub(super) const ROW: usize = 3;
 pub(super) const VERSION: usize = 4;
 pub(super) const ENTRIES: usize = 5;
 pub(crate) const BLOCK_HEADER_WORDS: usize = 6;
+pub(super) const BASELINE_SIZES: usize = 2;
 pub(super) const BASELINE_HEADER_WORDS: usize = 3;
 
 /// How many words a reader may spend on retries in one kind before it stops insisting.
@@ -86,6 +93,7 @@ impl Ids {
 pub(crate) struct Copies {
     pub words: Vec<u64>,
     pub blocks: Vec<CopiedBlock>,
+    pub pages: Pages,
     pub budget: Budget,
     patience: usize,
 }
@@ -115,7 +123,7 @@ impl CopiedBlock {
 impl Copies {
     pub fn reusing(mut words: Vec<u64>, budget: Budget) -> Self {
         words.clear();
-        Self { words, blocks: Vec::new(), budget, patience: PATIENCE }
+        Self { words, blocks: Vec::new(), pages: Pages::default(), budget, patience: PATIENCE }
     }
 
     #[inline(always)]
@@ -168,7 +176,7 @@ impl Copies {
         schema: &Schema,
         address: usize,
         only: Option<&Ids>,
-        mut baseline: Option<(u64, Range<usize>)>,
+        baseline: Option<Baseline>,
     ) -> Result<Option<CopiedBlock>> {
         let header = view.span(address, BLOCK_HEADER_WORDS)?;
         // ORDERING(entry-listed): pairs with `append`.
@@ -178,7 +186,9 @@ impl Copies {
             let unknown = Fault::Damaged("a block has entries of an unknown definition");
             return if count == 0 { Ok(None) } else { Err(unknown) };
         };
-        let shape = Shape::of(&schema.versions[version].definition.fields);
+        let fields = &schema.versions[version].definition.fields;
+        let (shape, links) = (Shape::of(fields), &Vec::from_iter(links(fields)));
+        let mut baseline = baseline.map(|baseline| self.resolve(baseline, shape, links));
         let length = count.saturating_mul(shape.words());
         if length > heap::MAX_BLOCK_WORDS {
             return Err(Fault::Damaged("a block claims more entries than it can hold"));
@@ -190,10 +200,10 @@ impl Copies {
             Some(ids) => {
                 let mut none = 0..0;
                 let baseline = baseline.as_mut().map_or(&mut none, |baseline| &mut baseline.1);
-                self.copy_chosen(entries, shape, ids, baseline);
+                self.copy_chosen(view, entries, shape, links, ids, baseline)?;
             }
             None if shape == Shape::SINGLE => self.copy_lone_counters(entries),
-            None => self.copy_entries(entries, shape),
+            None => self.copy_entries(view, entries, shape, links)?,
         }
         let words = start..self.words.len();
         Ok(Some(CopiedBlock { process: owner(header)?, version, shape, words, baseline }))
@@ -201,15 +211,17 @@ impl Copies {
 
     fn copy_chosen(
         &mut self,
+        view: View,
         entries: Words,
         shape: Shape,
+        links: &[(usize, i8)],
         ids: &Ids,
         baseline: &mut Range<usize>,
-    ) {
+    ) -> Result<()> {
         let (width, mut kept) = (shape.copied_words(), baseline.start);
         let mut next = 0;
         while let Some(at) = ids.next_entry(entries, next, shape) {
-            self.copy_entries(entries.part(at, shape.words()), shape);
+            self.copy_entries(view, entries.part(at, shape.words()), shape, links)?;
             let from = baseline.start + at / shape.words() * width;
             if from + width <= baseline.end {
                 self.words.copy_within(from..from + width, kept);
@@ -218,25 +230,49 @@ impl Copies {
             next = at + shape.words();
         }
         baseline.end = kept;
+        Ok(())
     }
 
     /// [`Self::copy_entries`] for the commonest shape, without zeroing the copies first.
     fn copy_lone_counters(&mut self, entries: Words) {
         self.words.extend(entries.records(Shape::SINGLE.words()).flat_map(|entry| {
             let mut out = [0; Shape::SINGLE.copied_words()];
-            entry::copy(entry, Shape::SINGLE, &mut out, &mut 0);
+            entry::copy(entry, Shape::SINGLE, &mut out, &mut 0, |_, _| 0);
             out
         }));
     }
 
     #[inline(always)]
-    fn copy_entries(&mut self, entries: Words, shape: Shape) {
-        let start = self.words.len();
-        self.words.resize(start + entries.0.len() / shape.words() * shape.copied_words(), 0);
-        let copies = self.words[start..].chunks_exact_mut(shape.copied_words());
+    fn copy_entries(
+        &mut self,
+        view: View,
+        entries: Words,
+        shape: Shape,
+        links: &[(usize, i8)],
+    ) -> Result<()> {
+        let Self { words, pages, patience, budget, .. } = self;
+        let start = words.len();
+        words.resize(start + entries.0.len() / shape.words() * shape.copied_words(), 0);
+        let copies = words[start..].chunks_exact_mut(shape.copied_words());
         for (entry, out) in entries.records(shape.words()).zip(copies) {
-            entry::copy(entry, shape, out, &mut self.patience);
+            if links.is_empty() {
+                entry::copy(entry, shape, out, patience, |_, _| 0);
+                continue;
+            }
+            let (before, mut outcome) = (pages.len(), Ok(()));
+            entry::copy(entry, shape, out, patience, |values, copy| {
+                pages.truncate(before);
+                // ORDERING(page-linked): a copy that does not settle still finds each page's key and link.
+                // No model: it takes three updates beside the read, beyond the usual depth.
+                fence(Acquire);
+                outcome = links.iter().try_for_each(|&(at, schema)| {
+                    pages.copy(view, values[at], schema, copy).map(|handle| values[at] = handle)
+                });
+                pages.words.len() - before.0
+            });
+            outcome.and_then(|()| budget.spend(view, pages.words.len() - before.0))?;
         }
+        Ok(())
     }
 
     /// Copies the baseline that `link` leads to, if it is that of `block`.
@@ -245,15 +281,70 @@ impl Copies {
         view: View,
         link: Words,
         block: Link,
-    ) -> Result<Option<(u64, Range<usize>)>> {
-        optimistic::read(link, |link| {
+    ) -> Result<Option<Baseline>> {
+        let guard = link;
+        optimistic::read(guard, |link| {
             let Some(address) = Link(link).address() else { return Ok(None) };
-            let header = view.span(address, BASELINE_HEADER_WORDS)?;
-            let length = (header.get(2) as usize).min(heap::MAX_BLOCK_WORDS);
-            self.budget.spend(view, length)?;
-            let start = self.words.len();
-            self.words.extend(view.span(address + BASELINE_HEADER_WORDS, length)?.values());
-            Ok((header.get(0) == block.0).then(|| (header.get(1), start..start + length)))
+            let (entries, pages) = (self.words.len(), self.pages.words.len());
+            let (header, mut next) = (view.span(address, BASELINE_HEADER_WORDS)?, address);
+            let mut to = &mut self.words;
+            // One that has been replaced may lead anywhere, and must not use up the budget.
+            while next != 0 && (next == address || guard.get(0) == link) {
+                let sizes = view.span(next, BASELINE_HEADER_WORDS)?.get(BASELINE_SIZES);
+                let length = (sizes as u32 as usize).min(heap::MAX_BLOCK_WORDS);
+                self.budget.spend(view, BASELINE_HEADER_WORDS + length)?;
+                to.extend(view.span(next + BASELINE_HEADER_WORDS, length)?.values());
+                (next, to) = ((sizes >> 32) as usize, &mut self.pages.words);
+            }
+            Ok((header.get(0) == block.0).then(|| Baseline {
+                restarted_at: header.get(1),
+                entries: entries..self.words.len(),
+                pages: pages..self.pages.words.len(),
+            }))
         })?
     }
+
+    /// Gives each entry of a baseline the handle of its pages.
+    fn resolve(
+        &mut self,
+        baseline: Baseline,
+        shape: Shape,
+        links: &[(usize, i8)],
+    ) -> (u64, Range<usize>) {
+        let Baseline { restarted_at, entries, mut pages } = baseline;
+        for entry in self.words[entries.clone()].chunks_exact_mut(shape.copied_words()) {
+            for &(at, _) in links {
+                let end = pages.start + (entry[RECORD + at] as usize).min(pages.len());
+                entry[RECORD + at] = self.pages.handle(pages.start..end);
+                pages.start = end;
+            }
+        }
+        (restarted_at, entries)
+    }
+
+    /// The entries and the pages of the one block that has been copied, as a baseline holds them.
+    pub(super) fn into_baseline(mut self, fields: &[Field]) -> (Vec<u64>, Vec<u64>) {
+        let (links, mut pages) = (Vec::from_iter(links(fields)), Vec::new());
+        for entry in self.words.chunks_exact_mut(Shape::of(fields).copied_words()) {
+            for &(at, _) in &links {
+                let own = self.pages.copied(entry[RECORD + at]);
+                entry[RECORD + at] = own.len() as u64;
+                pages.extend(own);
+            }
+        }
+        (self.words, pages)
+    }
+}
+
+/// A baseline that has been copied, before its block's definition is known.
+pub(super) struct Baseline {
+    restarted_at: u64,
+    entries: Range<usize>,
+    pages: Range<usize>,
+}
+
+/// Where each link to pages is among an entry's values, and the schema of those.
+fn links(fields: &[Field]) -> impl Iterator<Item = (usize, i8)> {
+    let fields = Shape::offsets(fields).zip(fields);
+    fields.filter_map(|(at, field)| Some((at + LINK, Merge::of(field).paged()?)))
 }

@@ -10,7 +10,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::counts::copies::{
-    BASELINE_HEADER_WORDS, BLOCK_HEADER_WORDS, Copies, ENTRIES, ROW, VERSION, Wanted, owner,
+    BASELINE_HEADER_WORDS, BASELINE_SIZES, BLOCK_HEADER_WORDS, Copies, ENTRIES, ROW, VERSION,
+    Wanted, owner,
 };
 use crate::counts::schema::Schema;
 use crate::memory::access::{AttachId, Budget, Link, View, Writer};
@@ -190,12 +191,20 @@ impl<'a> Directory<'a> {
         if row.get(BLOCK_LINK) != block.0 {
             return Ok(Try::Done(()));
         }
-        copied?;
-        let header = [block.0, writer.host.wall_clock(), copies.words.len() as u64];
-        let baseline =
-            heap::claim(writer, BASELINE_HEADER_WORDS + copies.words.len(), Use::Baseline)?;
-        store_all(baseline.words, header.into_iter().chain(copies.words));
-        let new = old.pointing_to(baseline.address());
+        let fields = copied?.map(|block| &schema.versions[block.version].definition.fields);
+        let (entries, pages) =
+            fields.map(|fields| copies.into_baseline(fields)).unwrap_or_default();
+        // From the last block to the first. Each is ours until the first is linked.
+        let mut blocks = Vec::<heap::Claim>::new();
+        let pages = pages.chunks(heap::MAX_BLOCK_WORDS - BASELINE_HEADER_WORDS).rev();
+        for words in pages.chain([&entries[..]]) {
+            let next = blocks.last().map_or(0, |next| next.address() as u64);
+            let header = [block.0, writer.host.wall_clock(), next << 32 | words.len() as u64];
+            let claim = heap::claim(writer, BASELINE_HEADER_WORDS + words.len(), Use::Baseline)?;
+            store_all(claim.words, header.into_iter().chain(words.iter().copied()));
+            blocks.push(claim);
+        }
+        let new = old.pointing_to(blocks.last().map_or(0, heap::Claim::address));
         // ORDERING(baseline-ready): whoever finds the baseline finds it whole.
         let replaced = writer.writable(row)[BASELINE_LINK].cas(old.0, new, Release);
         Ok(Try::done_if(replaced.then_some(())))
@@ -221,12 +230,14 @@ impl<'a> Directory<'a> {
 
     /// Visits the pages and the baselines. Blocks of entries are their owners' to keep.
     pub fn walk(&self, marks: &mut Marks) -> Result<()> {
-        // ORDERING(baseline-ready): the baseline's block is seen as claimed.
-        self.rows.walk(self.view, marks, &mut |marks, row| match Link(row.acquire(BASELINE_LINK))
-            .address()
-        {
-            Some(address) => marks.follow(address, BASELINE_HEADER_WORDS, Use::Baseline).map(drop),
-            None => Ok(()),
+        self.rows.walk(self.view, marks, &mut |marks, row| {
+            // ORDERING(baseline-ready): the baseline's block is seen as claimed.
+            let mut next = Link(row.acquire(BASELINE_LINK)).address().unwrap_or(0);
+            while next != 0 && marks.follow(next, BASELINE_HEADER_WORDS, Use::Baseline)? {
+                next = (self.view.span(next, BASELINE_HEADER_WORDS)?.get(BASELINE_SIZES) >> 32)
+                    as usize;
+            }
+            Ok(())
         })
     }
 }

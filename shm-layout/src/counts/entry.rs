@@ -11,10 +11,12 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::counts::pages::{self, Page};
+use crate::memory::access::Writer;
 use crate::memory::word::{Word, Words, clear, fence};
 use crate::memory::{optimistic, two_copy};
-use crate::model::fault::TRIES;
-use crate::model::merge::{Merge, Valid};
+use crate::model::fault::{Result, TRIES};
+use crate::model::merge::{LINK, Merge, Valid};
 use crate::model::shape::{RECORD, SINGLE_VALUE, Shape};
 use crate::sets::member::{EXTREMES, GENERATION, MemberId, Seen};
 
@@ -27,13 +29,19 @@ const UNSETTLED: u64 = 1 << 63;
 
 /// One copy of an entry's values, during an update.
 #[derive(Clone, Copy)]
-pub struct Values<'a>(&'a [Word]);
+pub struct Values<'a>(&'a [Word], usize);
 
 impl<'a> Values<'a> {
     /// The values of an entry between updates, for its own thread to read.
     #[inline(always)]
     pub fn of(entry: &'a [Word], shape: Shape) -> Self {
-        Self(&entry[if shape.is_single() { SINGLE_VALUE } else { RECORD + 1 }..][..shape.width])
+        Self(&entry[if shape.is_single() { SINGLE_VALUE } else { RECORD + 1 }..][..shape.width], 0)
+    }
+
+    /// Which of the two copies it is, for the [pages](crate::counts::pages) that go with it.
+    #[inline(always)]
+    pub fn copy(self) -> usize {
+        self.1
     }
 
     /// One word.
@@ -102,9 +110,14 @@ pub fn count_plus(count: u64, amount: u64) -> u64 {
 #[inline(always)]
 pub fn update(entry: &[Word], shape: Shape, change: impl Fn(Values)) {
     if shape.is_single() {
-        change(Values(&entry[SINGLE_VALUE..=SINGLE_VALUE]));
+        change(Values(&entry[SINGLE_VALUE..=SINGLE_VALUE], 0));
     } else {
-        two_copy::update(&entry[RECORD..], shape.width, |copy| change(Values(copy)));
+        two_copy::update(
+            &entry[RECORD..],
+            shape.width,
+            #[inline(always)]
+            |words, copy| change(Values(words, copy)),
+        );
     }
 }
 
@@ -164,11 +177,17 @@ impl Stamps {
 }
 
 /// Brings an entry up to `now`, emptying the fields that no longer count.
-pub(crate) fn restart(entry: &[Word], shape: Shape, fields: &[Merge], now: Stamps) {
+pub(crate) fn restart(
+    writer: Writer,
+    entry: &[Word],
+    shape: Shape,
+    fields: &[Merge],
+    now: Stamps,
+) -> Result<()> {
     let extremes = if shape.is_single() { now.extremes } else { entry[EXTREMES_STAMP].get() };
     let stamps = Stamps { series: entry[SERIES].get(), counts: entry[STAMP].get(), extremes };
     if stamps == now {
-        return;
+        return Ok(());
     }
     // ORDERING(entry-emptied): a reader that sees a zero below also sees the reset or removal
     // behind it, and so does not take the entry for one whose count fell.
@@ -178,8 +197,16 @@ pub(crate) fn restart(entry: &[Word], shape: Shape, fields: &[Merge], now: Stamp
     for mut rest in copies.chunks_exact(shape.width) {
         for merge in fields {
             let field = rest.split_off(..merge.entry_width()).unwrap_or_default();
-            if !valid.is_some_and(|valid| merge.survives(valid)) {
-                clear(field);
+            match merge.paged() {
+                _ if valid.is_some_and(|valid| merge.survives(valid)) => {}
+                // The pages stay, for the values to come.
+                Some(schema) => {
+                    clear(&field[..LINK]);
+                    for page in pages::items(schema).each(*writer, field[LINK].get()) {
+                        Page::new(writer.writable(page?.1))?.empty();
+                    }
+                }
+                None => clear(field),
             }
         }
     }
@@ -190,6 +217,7 @@ pub(crate) fn restart(entry: &[Word], shape: Shape, fields: &[Merge], now: Stamp
     if !shape.is_single() {
         entry[EXTREMES_STAMP].set(now.extremes);
     }
+    Ok(())
 }
 
 /// The id of the series that `entry` is for.
@@ -199,28 +227,39 @@ pub(crate) fn series_id(entry: Words) -> usize {
 }
 
 /// Copies `entry` to `out`, of `shape.copied_words()` words. `patience` is how many more retries
-/// the whole reading may spend.
+/// the whole reading may spend. Each try also gives `copy_pages` the values and the number of their
+/// copy, and it says how many words it took.
 #[inline(always)]
-pub(crate) fn copy(entry: Words, shape: Shape, out: &mut [u64], patience: &mut usize) {
+pub(crate) fn copy(
+    entry: Words,
+    shape: Shape,
+    out: &mut [u64],
+    patience: &mut usize,
+    mut copy_pages: impl FnMut(&mut [u64], usize) -> usize,
+) {
     if shape.is_single() {
         return copy_parts(entry.part(0, SINGLE_VALUE), entry.part(SINGLE_VALUE, 1), out);
     }
     let (stamps, record) =
         (entry.part(0, RECORD), entry.part(RECORD, two_copy::words(shape.width)));
-    let mut tries = 0;
+    let mut copy = |sequence: u64| {
+        copy_parts(stamps, two_copy::stable(record, shape.width, sequence), out);
+        shape.width + copy_pages(&mut out[RECORD..], (sequence & 1) as usize)
+    };
     // Even with no patience left, a failed try comes first: having seen the sequence move is what
     // makes the committed copy at least as new as any earlier snapshot's.
-    let settled = (0..(*patience).clamp(2, TRIES)).find_map(|_| {
-        tries += 1;
-        optimistic::try_read(record, |sequence| {
-            copy_parts(stamps, two_copy::stable(record, shape.width, sequence), out);
-        })
-    });
-    *patience = patience.saturating_sub((tries - 1) * shape.width);
-    if settled.is_none() {
-        copy_parts(stamps, two_copy::committed(record, shape.width), out);
-        out[SERIES] |= UNSETTLED;
+    for tries in 1..=TRIES {
+        let mut words = 0;
+        if optimistic::try_read(record, |sequence| words = copy(sequence)).is_some() {
+            return;
+        }
+        *patience = patience.saturating_sub(words);
+        if *patience == 0 && tries >= 2 {
+            break;
+        }
     }
+    copy(two_copy::COMMITTED);
+    out[SERIES] |= UNSETTLED;
 }
 
 #[inline(always)]

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::counts::copies::{BLOCK_HEADER_WORDS, ENTRIES, KIND, REGION, ROW, VERSION};
 use crate::counts::kind::Kind;
+use crate::counts::pages;
 use crate::memory::access::{View, Writer};
 use crate::memory::word::{Word, fence, store_all};
 use crate::model::fault::{Fault, Result};
@@ -82,6 +83,12 @@ impl<'a> EntryBlock<'a> {
         // schema and the exited pages that go with it.
         self.words[ENTRIES].release(entries + 1);
         Some(entry)
+    }
+
+    /// The address and the words of room for the `index`th page, in a block that lists no entry.
+    pub fn page(&self, index: usize) -> Option<(usize, &'a [Word])> {
+        let start = BLOCK_HEADER_WORDS + index * pages::ITEM_WORDS;
+        Some((self.address() + start, self.words.get(start..start + pages::ITEM_WORDS)?))
     }
 
     /// Takes the block out of its kind's directory, whose region must still be there.

@@ -7,6 +7,10 @@
 //! During a redeploy a kind has several definitions, each of which is a *version*. Each field of a version
 //! points at a column, which holds the field's exited values. Versions share the column of a field that
 //! they agree on, which is how its totals carry across the redeploy.
+//!
+//! An exponential histogram is stored as two fields that format 1 can read: a histogram with no bounds,
+//! and a gauge that is never set, whose column is an empty table inside the histogram's. So an exporter
+//! of that format goes on working, and has the count and the sum. The gauge's name ends in the schema.
 
 use crate::memory::access::{Link, View, Writer};
 use crate::memory::optimistic;
@@ -14,11 +18,14 @@ use crate::memory::word::{Words, store_all, store_bytes, words_for};
 use crate::model::codec::{Decoder, Encoder};
 use crate::model::definition::{Definition, Field};
 use crate::model::encoding::{decode_definition, encode_definition, encode_labels};
+use crate::model::exponential::SCHEMAS;
 use crate::model::fault::{Fault, Result};
+use crate::model::field_type::{Combine, FieldType};
 use crate::model::limits::MAX_WIDTH;
 use crate::model::shape::Shape;
 use crate::model::validate::all_exported_names;
 use crate::space::heap::{self, Claim, Use};
+use crate::space::table;
 
 pub(crate) const HEADER_WORDS: usize = 3;
 
@@ -163,18 +170,49 @@ fn read_record<'a, T>(
 }
 
 fn encode_version(out: &mut Encoder, version: &Version) {
+    let (mut columns, mut stored) = (Vec::new(), version.definition.clone());
+    for (mut field, &column) in std::mem::take(&mut stored.fields).into_iter().zip(&version.columns)
+    {
+        let mut gauge = None;
+        if let FieldType::Exponential { schema } = field.field_type {
+            field.field_type = FieldType::Histogram { bounds: Vec::new() };
+            let name = format!("field {} has schema {schema}", columns.len());
+            gauge = Some((Field::gauge(name, Combine::Sum), column + table::ROOT_WORDS));
+        }
+        for (field, column) in [(field, column)].into_iter().chain(gauge) {
+            stored.fields.push(field);
+            columns.push(column);
+        }
+    }
     out.numbers([version.serial, version.label_set]);
-    out.list(&version.columns, |out, &column| out.number(column as u64));
-    encode_definition(out, &version.definition);
+    out.list(&columns, |out, &column| out.number(column as u64));
+    encode_definition(out, &stored);
+}
+
+/// Makes one field again of each pair that stands for an exponential histogram.
+fn join_pairs(fields: Vec<Field>, columns: Vec<usize>) -> Result<(Vec<Field>, Vec<usize>)> {
+    let mut joined = Vec::<(Field, usize)>::with_capacity(fields.len());
+    for (field, column) in fields.into_iter().zip(columns) {
+        match joined.last_mut() {
+            Some((first, own)) if column.wrapping_sub(*own) == table::ROOT_WORDS => {
+                let schema = field.name.rsplit(' ').next().and_then(|schema| schema.parse().ok());
+                let schema =
+                    schema.filter(|schema| SCHEMAS.contains(schema)).ok_or(Fault::TooNew)?;
+                first.field_type = FieldType::Exponential { schema };
+            }
+            _ => joined.push((field, column)),
+        }
+    }
+    Ok(joined.into_iter().unzip())
 }
 
 fn decode_version(from: &mut Decoder) -> Result<Version> {
     let (serial, label_set) = (from.number()?, from.number()?);
-    let columns = from.list(|from| Ok(from.number()? as usize))?;
-    let definition = decode_definition(from)?;
-    if columns.len() != definition.fields.len()
-        || !(1..=MAX_WIDTH).contains(&Shape::of(&definition.fields).width)
-    {
+    let mut columns = from.list(|from| Ok(from.number()? as usize))?;
+    let mut definition = decode_definition(from)?;
+    let has_columns = columns.len() == definition.fields.len();
+    (definition.fields, columns) = join_pairs(definition.fields, columns)?;
+    if !has_columns || !(1..=MAX_WIDTH).contains(&Shape::of(&definition.fields).width) {
         return Err(Fault::Damaged("a kind's definition has impossible fields"));
     }
     Ok(Version { serial, label_set, columns, definition })

@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use crate::counts::copies::{CopiedBlock, Copies, Ids, Wanted};
 use crate::counts::entry::{Copied, Stamps};
+use crate::counts::exemplar::ExemplarData;
 use crate::counts::exited::{Columns, Mark, Part, Plan};
 use crate::counts::filter::Filter;
 use crate::counts::kind::{self, Kind, Region};
@@ -93,6 +94,7 @@ pub struct SeriesTotals {
     pub live: Vec<Value>,
     pub exited: Vec<Value>,
     pub shares: Vec<ProcessShare>,
+    pub exemplars: Vec<ExemplarData>,
     pub(crate) payload: u64,
 }
 
@@ -175,6 +177,7 @@ struct Found<'a> {
     labels: Vec<String>,
     text: Option<String>,
     shares: Vec<ProcessShare>,
+    exemplars: Vec<ExemplarData>,
     removed: bool,
 }
 
@@ -265,6 +268,8 @@ fn gather<'a>(
         baselines: reading.shares && !query.ignores_restarts,
     };
     region.directory().copy(schema, wanted, copies)?;
+    reading.columns.pages = std::mem::take(&mut copies.pages);
+    let has_exemplars = query.process.is_none() && reading.columns.has_exemplars();
     let ids = chosen.map(|ids| ids.list).or_else(|| query.process.map(|_| series_in(copies)));
 
     if ids.is_none() {
@@ -274,10 +279,17 @@ fn gather<'a>(
     let mut add_row = |budget: &mut Budget, id: usize, row: Words<'a>| {
         let start = reading.exited.len();
         reading.exited.resize(start + reading.columns.width, 0);
+        let pages = reading.columns.pages.words.len();
         let mark = match query.process {
             Some(_) => Mark::default(),
             None => reading.columns.read(id, row, &mut reading.exited[start..])?,
         };
+        let pages = reading.columns.pages.words.len() - pages;
+        if pages > 0 {
+            budget.spend(view, pages)?;
+        }
+        let exemplars =
+            if has_exemplars { reading.columns.exemplars(id, budget)? } else { Vec::new() };
         let member = member::read(view, id, row, |content| {
             // The row may have gone to another series since it was chosen.
             let passes =
@@ -293,7 +305,7 @@ fn gather<'a>(
             if ours && seen.is_live() {
                 let labels = if id == 0 { Vec::new() } else { key::labels(&key, definition)? };
                 let (shares, removed) = (Vec::new(), false);
-                reading.found.push(Found { seen, mark, labels, text, shares, removed });
+                reading.found.push(Found { seen, mark, labels, text, shares, exemplars, removed });
                 return Ok(());
             }
         }
@@ -383,7 +395,12 @@ impl Reading<'_> {
                 }
                 for entry in copies.entries(block) {
                     if let Some((position, valid)) = admit(&entry) {
-                        plan.add(&mut totals[position * width..], entry.values, valid);
+                        plan.add(
+                            &mut self.columns.pages,
+                            &mut totals[position * width..],
+                            entry.values,
+                            valid,
+                        );
                     }
                 }
             }
@@ -445,21 +462,27 @@ impl Reading<'_> {
         for entries in entries.chunk_by(|a, b| a.0 == b.0) {
             let position = entries[0].0;
             own.fill(0);
-            entries
-                .iter()
-                .for_each(|(_, valid, plan, entry, _)| plan.add(&mut own, entry.values, *valid));
+            entries.iter().for_each(|(_, valid, plan, entry, _)| {
+                plan.add(&mut self.columns.pages, &mut own, entry.values, *valid)
+            });
             let totals = if alive { &mut self.live } else { &mut self.exited };
             self.columns.add(&mut totals[position * width..], &own, alive);
             if self.shares && alive {
                 own.fill(0);
                 for (_, valid, plan, entry, baseline) in entries {
-                    let since = baseline.map(|baseline| plan.since(entry, &baseline));
-                    plan.add(&mut own, since.as_deref().unwrap_or(entry.values), *valid);
+                    let since = baseline
+                        .map(|baseline| plan.since(&mut self.columns.pages, entry, &baseline));
+                    plan.add(
+                        &mut self.columns.pages,
+                        &mut own,
+                        since.as_deref().unwrap_or(entry.values),
+                        *valid,
+                    );
                 }
                 let share = ProcessShare {
                     process: blocks[0].process,
                     restarted_at,
-                    values: values(&self.columns, &own),
+                    values: self.columns.values(&own),
                 };
                 self.found[position].shares.push(share);
             }
@@ -467,17 +490,18 @@ impl Reading<'_> {
     }
 
     fn finish(self, only_used: bool) -> Vec<SeriesTotals> {
-        let Self { columns, found, mut targets, live, exited, .. } = self;
+        let Self { mut columns, found, mut targets, live, exited, .. } = self;
         let mut total = vec![0; columns.width];
         let parts = live.chunks_exact(columns.width).zip(exited.chunks_exact(columns.width));
         let mut series = Vec::with_capacity(found.len());
-        for (Found { seen, labels, text, shares, removed, .. }, (live, exited)) in
+        for (Found { seen, labels, text, shares, mut exemplars, removed, .. }, (live, exited)) in
             found.into_iter().zip(parts)
         {
             let target = targets.get(seen.member.id()).copied().unwrap_or_default();
             if removed || (only_used || seen.member.is_reserved()) && !target.used {
                 continue;
             }
+            exemplars.retain(|it| it.stamps.valid_at(target.now).is_some_and(|valid| valid.counts));
             total.copy_from_slice(exited);
             columns.add(&mut total, live, true);
             series.push(SeriesTotals {
@@ -486,10 +510,11 @@ impl Reading<'_> {
                 text,
                 times: seen.times,
                 unsettled: target.unsettled,
-                total: values(&columns, &total),
-                live: values(&columns, live),
-                exited: values(&columns, exited),
+                total: columns.values(&total),
+                live: columns.values(live),
+                exited: columns.values(exited),
                 shares,
+                exemplars,
                 payload: seen.payload,
             });
         }
@@ -506,8 +531,4 @@ fn admit(targets: &mut Targets, entry: &Copied, ticket: u64) -> Option<(usize, V
     target.used = true;
     target.unsettled |= entry.unsettled;
     Some((target.position as usize, valid))
-}
-
-fn values(columns: &Columns, total: &[u64]) -> Vec<Value> {
-    columns.parts.iter().map(|part| part.merge.value(&total[part.at..])).collect()
 }

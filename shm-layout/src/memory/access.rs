@@ -244,6 +244,8 @@ pub struct Resigned {
     pub headroom: bool,
     /// [`Fault::NoMemory`]
     pub memory: bool,
+    /// An older writer keeps the format from being raised.
+    pub format: bool,
 }
 
 impl<'a> Writer<'a> {

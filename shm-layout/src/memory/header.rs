@@ -21,7 +21,7 @@ use crate::model::secrecy::{Key, Secrecy};
 /// The format that a segment with plain texts starts in. It moves on only when it needs to: see `upgrade`.
 pub const FIRST_FORMAT: u64 = 1;
 /// The newest format that this code understands.
-pub const KNOWN_FORMAT: u64 = 3;
+pub const KNOWN_FORMAT: u64 = 4;
 /// The format whose programs seal and open texts. Older ones would store secrets as they are, and
 /// save sealed texts to a checkpoint in place of the real ones.
 const SEALED_TEXTS: u64 = 3;
@@ -245,6 +245,13 @@ impl Geometry {
     /// A hash that every process computes alike, and that nobody outside can predict.
     pub(crate) fn hash(&self, bytes: &[u8]) -> u64 {
         SipHasher13::new_with_keys(self.id as u64, (self.id >> 64) as u64).hash(bytes)
+    }
+
+    /// The same for the bytes of `words`.
+    pub(crate) fn hash_words(&self, words: impl Iterator<Item = u64>) -> u64 {
+        let mut hasher = SipHasher13::new_with_keys(self.id as u64, (self.id >> 64) as u64);
+        words.for_each(|word| hasher.write(&word.to_le_bytes()));
+        hasher.finish()
     }
 }
 

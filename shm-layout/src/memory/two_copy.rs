@@ -15,10 +15,10 @@ pub(crate) const fn words(width: usize) -> usize {
     1 + 2 * width
 }
 
-/// Changes a few words: `change` runs on each copy in turn, and must do the same to both.
-/// The update counts from the second step of the sequence.
+/// Changes a few words: `change` runs on each copy in turn, whose number it is given too, and must do
+/// the same to both. The update counts from the second step of the sequence.
 #[inline(always)]
-pub(crate) fn update(record: &[Word], width: usize, change: impl Fn(&[Word])) {
+pub(crate) fn update(record: &[Word], width: usize, change: impl Fn(&[Word], usize)) {
     let (sequence, first, second) =
         (&record[0], &record[1..][..width], &record[1 + width..][..width]);
     let start = sequence.get();
@@ -26,12 +26,12 @@ pub(crate) fn update(record: &[Word], width: usize, change: impl Fn(&[Word])) {
     sequence.release(start.wrapping_add(1));
     // ORDERING(copy-changing): `read` cannot see a change below and miss the step above.
     fence(Release);
-    change(first);
+    change(first, 0);
     // ORDERING(copy-ready): likewise for the first copy.
     sequence.release(start.wrapping_add(2));
     // ORDERING(copy-changing): likewise.
     fence(Release);
-    change(second);
+    change(second, 1);
 }
 
 /// Replaces the whole: `write` fills the idle copy, whose number it is given, and one store
@@ -65,8 +65,6 @@ pub(crate) fn stable(record: Words, width: usize, sequence: u64) -> Words {
     record.part(1 + (sequence & 1) as usize * width, width)
 }
 
-/// For a reader that [`update`] has starved: the copy that holds no uncommitted word. Each word
-/// is a true value, but they may be of different updates.
-pub(crate) fn committed(record: Words, width: usize) -> Words {
-    stable(record, width, 1)
-}
+/// For a reader that [`update`] has starved: a sequence that names the copy that holds no uncommitted
+/// word. Each word is a true value, but they may be of different updates.
+pub(crate) const COMMITTED: u64 = 1;

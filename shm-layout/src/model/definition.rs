@@ -1,5 +1,6 @@
 //! What a kind is: its name, labels and fields, as a program declares them.
 
+use crate::model::exponential::DEFAULT_SCHEMA;
 use crate::model::field_type::{Combine, ExportedType, FieldType, Number};
 use crate::model::limits::DEFAULT_SERIES_LIMIT;
 
@@ -233,6 +234,21 @@ impl Field {
     pub fn histogram(name: impl Into<String>, bounds: impl Into<Vec<f64>>) -> Self {
         let bounds = bounds.into();
         Self::new(name, FieldType::Histogram { bounds }, Number::Float)
+    }
+
+    /// A histogram with no buckets to choose. Each of its percentiles is within 5% of the true one.
+    pub fn exponential(name: impl Into<String>) -> Self {
+        Self::new(name, FieldType::Exponential { schema: DEFAULT_SCHEMA }, Number::Float)
+    }
+
+    /// Makes an exponential histogram cut each power of two into 2^`schema` buckets. It is from -4 to
+    /// 8, and 3 by default. Each step up halves the error of a percentile, and doubles the memory.
+    #[must_use]
+    pub fn schema(mut self, schema: i8) -> Self {
+        if let FieldType::Exponential { schema: own } = &mut self.field_type {
+            *own = schema;
+        }
+        self
     }
 
     /// The least integer observed.

@@ -23,6 +23,9 @@ pub enum Fault {
     /// It takes a later release to understand this.
     #[error("a later release of shmstat has written it")]
     TooNew,
+    /// It needs a newer format than a process that is attached knows.
+    #[error("a process with an older release of shmstat is attached")]
+    OlderWriter,
     /// Every slot is taken.
     #[error("every slot is taken")]
     NoSlot,
@@ -35,9 +38,16 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Whether it is a lack of room, which may pass. A server goes on after those.
+    /// Whether it is a lack of room or the like, which may pass. A server goes on after those.
     pub fn is_shortage(self) -> bool {
-        matches!(self, Self::NoMemory | Self::NearlyFull | Self::NoAddressSpace | Self::NoSlot)
+        matches!(
+            self,
+            Self::NoMemory
+                | Self::NearlyFull
+                | Self::NoAddressSpace
+                | Self::NoSlot
+                | Self::OlderWriter
+        )
     }
 }
 

@@ -4,6 +4,7 @@
 //! change. [`merge`](super::merge) has the arithmetic, and CONTRIBUTING.md lists the steps.
 
 use crate::model::codec::{Decoder, Encoder};
+use crate::model::exponential::SCHEMAS;
 use crate::model::fault::{Fault, Result};
 
 /// How a field's values are recorded and combined.
@@ -28,6 +29,12 @@ pub enum FieldType {
     Minimum,
     /// The greatest value observed.
     Maximum,
+    /// Counts of observations by size, with their sum, in buckets that need no choosing: each is the
+    /// same factor wider than the last. They are those of Prometheus's native histograms.
+    Exponential {
+        /// Each power of two is cut into 2^schema buckets. It is from -4 to 8.
+        schema: i8,
+    },
 }
 
 /// The sort of number that a field holds.
@@ -111,7 +118,7 @@ pub struct Traits {
     pub nature: Nature,
     /// How the values of several processes, or of several series, make one.
     pub combine: Combine,
-    /// Whether its value is a set of [`Buckets`](super::value::Buckets), and not one number.
+    /// Whether its value is a histogram of either sort, and not one number.
     pub has_buckets: bool,
     /// The type of its metric family on a Prometheus page.
     pub metric_type: &'static str,
@@ -156,6 +163,11 @@ impl FieldType {
                 exportable_as: &[ExportedType::Summary],
                 ..plain("histogram", Nature::Cumulative, Combine::Sum)
             },
+            Self::Exponential { .. } => Traits {
+                name: "exponential_histogram",
+                exportable_as: &[],
+                ..Self::Histogram { bounds: Vec::new() }.traits()
+            },
             Self::Minimum => plain("minimum", Nature::Extreme, Combine::Min),
             Self::Maximum => plain("maximum", Nature::Extreme, Combine::Max),
         }
@@ -173,12 +185,15 @@ impl FieldType {
             bounds.is_sorted_by(|a, b| a < b) && bounds.iter().all(|bound| bound.is_finite())
         };
         match self {
-            Self::Histogram { .. } if number != Number::Float => {
+            Self::Histogram { .. } | Self::Exponential { .. } if number != Number::Float => {
                 Some("is a histogram, and so must hold floats")
             }
             Self::Histogram { bounds } if !rise(bounds) => Some(
                 "has bounds that are not finite and rising; the last bucket, up to infinity, is implied",
             ),
+            Self::Exponential { schema } if !SCHEMAS.contains(schema) => {
+                Some("has a schema that is not from -4 to 8")
+            }
             Self::Gauge { combine: Combine::Each, outlives: true } => {
                 Some("shows each process, and so cannot outlive them")
             }
@@ -200,6 +215,8 @@ impl FieldType {
             }
             Self::Minimum => out.number(3),
             Self::Maximum => out.number(4),
+            // Only to measure a definition: `counts::schema` stores one as two other fields.
+            Self::Exponential { .. } => out.numbers([0; 48]),
         }
     }
 

@@ -14,7 +14,10 @@ pub const MAX_LABEL_BYTES: usize = 4096;
 pub const MAX_KEY_BYTES: usize = 32_768;
 /// The most bytes of the text that a series carries.
 pub const MAX_TEXT_BYTES: usize = 16_384;
-/// The most words of an entry's values: one for each counter, extreme, bucket and sum, two for a gauge.
+/// The most words of an entry's values: one for each counter, extreme, bucket and sum, two for a gauge,
+/// and four for an exponential histogram.
 pub const MAX_WIDTH: usize = 1024;
 /// The most bytes of a definition's names, help texts and bounds together.
 pub const MAX_DEFINITION_BYTES: usize = 20_000;
+/// The most characters of an exemplar's label names and values together, as in OpenMetrics.
+pub const MAX_EXEMPLAR_CHARS: usize = 128;

@@ -5,18 +5,24 @@
 //! integer counter  count                      count
 //! float counter    f64                        4 words, see `sum`
 //! histogram        a count per bucket, f64    a count per bucket, 4 words
+//! exponential      count, f64, 0, link        count, 4 words, pages
 //! min, max         rank                       rank: the greater wins
 //! gauge            ticket, value              ticket, value
 //! ```
 //!
-//! All zeros is always the empty value.
+//! All zeros is always the empty value. An exponential histogram's buckets are in `counts::pages`.
 
 use crate::model::definition::Field;
+use crate::model::distribution::ExponentialBuckets;
 use crate::model::field_type::{Combine, FieldType, Number};
 use crate::model::sum::{self, Sum};
 use crate::model::value::{Buckets, Value};
 
 const SIGN: u64 = 1 << 63;
+/// Where an exponential histogram has the link to its pages, in an entry.
+pub(crate) const LINK: usize = 3;
+/// Where it has its pages in a total.
+pub(crate) const PAGES: usize = 1 + sum::WORDS;
 
 /// Which fields of an entry no reset has cleared. Gauges always count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +36,7 @@ pub(crate) enum Merge {
     Count,
     Sum,
     Histogram { buckets: usize },
+    Exponential { schema: i8 },
     Extreme { least: bool, number: Number },
     Gauge { combine: Combine, outlives: bool, number: Number },
 }
@@ -69,6 +76,7 @@ impl Merge {
             FieldType::Counter if number == Number::Integer => Self::Count,
             FieldType::Counter => Self::Sum,
             FieldType::Histogram { ref bounds } => Self::Histogram { buckets: bounds.len() + 1 },
+            FieldType::Exponential { schema } => Self::Exponential { schema },
             FieldType::Minimum => Self::Extreme { least: true, number },
             FieldType::Maximum => Self::Extreme { least: false, number },
             FieldType::Gauge { combine, outlives } => Self::Gauge { combine, outlives, number },
@@ -82,18 +90,31 @@ impl Merge {
             Self::Count => Some((1, false)),
             Self::Sum => Some((0, true)),
             Self::Histogram { buckets } => Some((buckets, true)),
+            Self::Exponential { .. } => Some((1, true)),
             Self::Extreme { .. } | Self::Gauge { .. } => None,
         }
     }
 
     pub fn entry_width(self) -> usize {
         match self.additive() {
+            _ if self.paged().is_some() => LINK + 1,
             Some((counts, has_sum)) => counts + usize::from(has_sum),
             None => 1 + usize::from(self.is_gauge()),
         }
     }
 
+    /// The schema of a field that has pages.
+    #[inline(always)]
+    pub fn paged(self) -> Option<i8> {
+        if let Self::Exponential { schema } = self { Some(schema) } else { None }
+    }
+
     pub fn total_width(self) -> usize {
+        self.column_width() + usize::from(self.paged().is_some())
+    }
+
+    /// How many words of a total are stored in its column.
+    pub fn column_width(self) -> usize {
         match self.additive() {
             Some((counts, true)) => counts + sum::WORDS,
             _ => self.entry_width(),
@@ -178,6 +199,7 @@ impl Merge {
         }
     }
 
+    /// That of an exponential histogram lacks its buckets.
     #[inline]
     pub fn value(self, total: &[u64]) -> Value {
         let typed = |bits: u64, number| match number {
@@ -190,6 +212,12 @@ impl Merge {
             Self::Histogram { buckets } => {
                 let sum = Sum::load(&total[buckets..]).to_float();
                 Value::Histogram(Buckets::new(total[..buckets].to_vec(), sum))
+            }
+            Self::Exponential { schema } => {
+                let sum = Sum::load(&total[1..]).to_float();
+                Value::Exponential(
+                    ExponentialBuckets { sum, ..ExponentialBuckets::new(schema) }.into(),
+                )
             }
             _ if total[0] == 0 => Value::Absent,
             Self::Extreme { least, number } => typed(unrank(total[0], number, least), number),
@@ -212,6 +240,9 @@ impl Merge {
                 (counts.len() == buckets && !sum.is_nan())
                     .then(|| [counts, &[sum.to_bits()][..]].concat())
             }
+            (Self::Exponential { schema }, Value::Exponential(buckets)) => (buckets.schema
+                == schema)
+                .then(|| vec![buckets.count(), buckets.sum.to_bits(), 0, 0]),
             (Self::Extreme { least, number }, _) => Some(vec![rank(bits(number)?, number, least)]),
             (Self::Gauge { number, .. }, _) => Some(vec![OLDEST_TICKET, bits(number)?]),
             _ => None,

@@ -3,7 +3,9 @@
 
 pub(crate) mod codec;
 pub mod definition;
+pub mod distribution;
 pub(crate) mod encoding;
+pub mod exponential;
 pub mod fault;
 pub mod field_type;
 pub mod key;

@@ -1,5 +1,7 @@
 //! A field's value as a reader sees it.
 
+use crate::model::distribution::ExponentialBuckets;
+
 /// The value of one field in one series.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -15,6 +17,8 @@ pub enum Value {
     Float(f64),
     /// A histogram.
     Histogram(Buckets),
+    /// An exponential histogram.
+    Exponential(Box<ExponentialBuckets>),
 }
 
 impl Value {
@@ -40,7 +44,7 @@ impl Value {
             Self::Unsigned(value) => Some(value as f64),
             Self::Signed(value) => Some(value as f64),
             Self::Float(value) => Some(value),
-            Self::Absent | Self::Histogram(_) => None,
+            Self::Absent | Self::Histogram(_) | Self::Exponential(_) => None,
         }
     }
 
@@ -48,6 +52,24 @@ impl Value {
     pub fn as_buckets(&self) -> Option<&Buckets> {
         match self {
             Self::Histogram(buckets) => Some(buckets),
+            _ => None,
+        }
+    }
+
+    /// An exponential histogram's buckets.
+    pub fn as_exponential(&self) -> Option<&ExponentialBuckets> {
+        match self {
+            Self::Exponential(buckets) => Some(buckets),
+            _ => None,
+        }
+    }
+
+    /// The number and the sum of what a histogram of either sort has observed.
+    #[doc(hidden)]
+    pub fn count_and_sum(&self) -> Option<(u64, f64)> {
+        match self {
+            Self::Histogram(buckets) => Some((buckets.count(), buckets.sum)),
+            Self::Exponential(buckets) => Some((buckets.count(), buckets.sum)),
             _ => None,
         }
     }

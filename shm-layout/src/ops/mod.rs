@@ -2,5 +2,6 @@
 
 pub mod admin;
 pub mod check;
+mod lists;
 pub mod registration;
 pub mod restore;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::counts::copies::BLOCK_HEADER_WORDS;
 use crate::counts::entry::{self, Stamps, Watch};
 use crate::counts::entry_block::EntryBlock;
-use crate::counts::exited::Columns;
+use crate::counts::exited::{self, Columns};
 use crate::counts::kind::{self, Kind, Region};
 use crate::counts::schema::{Schema, Version};
 use crate::memory::access::{View, Writer};
@@ -21,7 +21,7 @@ use crate::reclaim::evict;
 use crate::sets::member::{Draft, MemberId};
 use crate::sets::set::Set;
 use crate::space::heap::{self, Use};
-use crate::space::table;
+use crate::state::upgrade;
 
 /// A kind may have this many series even when the segment is nearly full, so that one runaway label
 /// does not cost the other kinds their rare series, such as that of a first error.
@@ -74,9 +74,11 @@ pub enum Standing<'a> {
 pub struct Registration {
     pub(crate) kind: Kind,
     pub(crate) version: Version,
-    shape: Shape,
-    merges: Vec<Merge>,
+    pub(super) shape: Shape,
+    pub(super) merges: Vec<Merge>,
     blocks: Vec<usize>,
+    /// The blocks that hold pages, and how many pages the last has.
+    pub(super) page_blocks: (Vec<usize>, usize),
     shares_kind: bool,
 }
 
@@ -92,6 +94,9 @@ impl Registration {
         at: Option<u64>,
     ) -> Result<Self, RegisterError> {
         let shape = Shape::of(&definition.fields);
+        if definition.fields.iter().any(|field| Merge::of(field).paged().is_some()) {
+            upgrade::require_lists(writer)?;
+        }
         for _ in 0..TRIES {
             let kind = match Kind::find(*writer, &definition.name)? {
                 Some(kind) => kind,
@@ -115,6 +120,7 @@ impl Registration {
                         shape,
                         merges,
                         blocks: vec![block.address()],
+                        page_blocks: Default::default(),
                         shares_kind,
                     })
                 }
@@ -254,7 +260,7 @@ impl Registration {
         let Some(series) = self.kind.open(*writer)?.series().current(series)? else {
             return Ok(Standing::SeriesRemoved);
         };
-        entry::restart(entry, self.shape, &self.merges, Stamps::now(&kind, &series));
+        entry::restart(writer, entry, self.shape, &self.merges, Stamps::now(&kind, &series))?;
         Watch::new(&kind, &series)
             .map(if kind.generation.is_off() { Standing::Off } else { Standing::Current })
             .ok_or(Fault::Damaged("a row is too short"))
@@ -269,6 +275,7 @@ impl Registration {
     pub fn close(self, writer: Writer) -> Result<()> {
         self.blocks
             .into_iter()
+            .chain(self.page_blocks.0)
             .try_for_each(|address| EntryBlock::at(writer, address)?.abandon(writer))
     }
 }
@@ -353,7 +360,7 @@ fn draft_version<'a>(
         columns.push(match schema.column_for(definition, field) {
             Some(column) => column,
             None => {
-                let claim = heap::claim(writer, table::ROOT_WORDS, Use::Column)?;
+                let claim = heap::claim(writer, exited::COLUMN_WORDS, Use::Column)?;
                 let address = claim.address();
                 claims.push(claim);
                 address

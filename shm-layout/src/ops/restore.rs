@@ -4,13 +4,14 @@
 use crate::counts::entry::Stamps;
 use crate::counts::exited::{Columns, Mark};
 use crate::counts::kind;
+use crate::counts::pages::Pages;
 use crate::memory::access::Writer;
 use crate::memory::header;
 use crate::model::definition::Definition;
 use crate::model::fault::{Fault, Result};
 use crate::model::key::Key;
 use crate::model::limits::MAX_MEMBERS;
-use crate::model::merge::Valid;
+use crate::model::merge::{LINK, Valid};
 use crate::model::value::Value;
 use crate::ops::registration::{self, RegisterError, Registration};
 use crate::sets::member::{Draft, MemberId, Reset, Times};
@@ -92,12 +93,26 @@ impl<'a> Restoring<'a> {
         };
         replay_resets(writer, &set, series.member, times)?;
 
-        let parts = columns.parts.iter().zip(values);
-        let entry: Option<Vec<Vec<u64>>> =
-            parts.map(|(part, value)| part.merge.entry_for(value)).collect();
-        let entry = entry.filter(|_| values.len() == columns.parts.len()).ok_or(MISFIT)?.concat();
+        let mut entry = Vec::new();
+        columns.pages = Pages::default();
+        for (field, (part, value)) in columns.parts.iter().zip(values).enumerate() {
+            let mut words = part.merge.entry_for(value).ok_or(MISFIT)?;
+            if let Value::Exponential(value) = value {
+                let buckets = value.buckets().ok_or(MISFIT)?;
+                for page in buckets.chunk_by(|a, b| a.0.page_key() == b.0.page_key()) {
+                    let (id, key) = (series.member.id(), page[0].0.page_key());
+                    registration.reserve_page(writer, id, field, value.schema, key)?;
+                }
+                words[LINK] = columns.pages.holding(&buckets);
+            }
+            entry.extend(words);
+        }
+        if values.len() != columns.parts.len() {
+            return Err(MISFIT);
+        }
         let (mut own, mut total) = (vec![0; columns.width], vec![0; columns.width]);
         columns.plan(&registration.version).add(
+            &mut columns.pages,
             &mut own,
             &entry,
             Valid { counts: true, extremes: true },

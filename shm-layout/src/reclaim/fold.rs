@@ -177,6 +177,7 @@ fn fold_kind<'a>(writer: Writer<'a>, blocks: &[EntryBlock], ticket: u64) -> Resu
         copies.blocks.extend(copied);
     }
     let mut columns = Columns::of(*writer, &schema.versions)?;
+    columns.pages = std::mem::take(&mut copies.pages);
     let plans: Vec<Plan> = schema.versions.iter().map(|version| columns.plan(version)).collect();
     let with_plan = |block| {
         copies.entries(block).map(|entry| (entry, &plans[block.version])).collect::<Vec<_>>()
@@ -203,7 +204,9 @@ fn fold_kind<'a>(writer: Writer<'a>, blocks: &[EntryBlock], ticket: u64) -> Resu
             continue;
         }
         own.fill(0);
-        valid().for_each(|(entry, plan, valid)| plan.add(&mut own, entry.values, valid));
+        valid().for_each(|(entry, plan, valid)| {
+            plan.add(&mut columns.pages, &mut own, entry.values, valid)
+        });
         columns.expire(&mut total, mark.stamps, now);
         columns.add(&mut total, &own, false);
         columns.write(writer, id, series.row, Mark { stamps: now, fold: ticket }, &total)?;

@@ -44,10 +44,12 @@ pub(crate) enum Use {
     Baseline,
     StandIn,
     Annex,
+    /// An item of a [list](crate::space::list).
+    Item,
 }
 
 impl Use {
-    const LAST: Self = Self::Annex;
+    const LAST: Self = Self::Item;
 
     pub(crate) fn owned_by(self, process: AttachId) -> u64 {
         self.shared() | process.get()

@@ -43,7 +43,10 @@ impl<'a> Marks<'a> {
     /// Whether a later release may reach `block` in a way that this walk could not.
     pub fn spares(&self, block: &Block) -> bool {
         block.has_unknown_use()
-            || self.lacks_columns && (block.is_for(Use::Column) || block.is_for(Use::Page))
+            || self.lacks_columns
+                && [Use::Column, Use::Page, Use::Item]
+                    .into_iter()
+                    .any(|purpose| block.is_for(purpose))
     }
 
     pub fn has(&self, block: &Block) -> bool {

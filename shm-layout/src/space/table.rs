@@ -34,6 +34,11 @@ impl<'a> Table<'a> {
         self.cursor().row(view, index)
     }
 
+    /// Whether no row has been made.
+    pub fn is_empty(&self) -> bool {
+        self.root.values().take(ROOT_WORDS).all(|link| link == 0)
+    }
+
     /// For visiting many rows, mostly in order.
     pub fn cursor(&self) -> Cursor<'a> {
         Cursor { table: *self, first: 0, page: None }

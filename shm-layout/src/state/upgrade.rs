@@ -9,7 +9,7 @@
 //! by compare-and-swap. So either the upgrade sees the newcomer, or the newcomer sees the upgrade.
 //!
 //! Format 1 knows nothing of that word, and looks at the header's versions only when it opens the
-//! file. A program of format 1 that has opened it, but has no slot yet, can therefore slip in.
+//! file. A program of format 1 that has opened it, but has not filled a slot yet, can therefore slip in.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -17,11 +17,14 @@ use crate::memory::access::{View, Writer};
 use crate::memory::header::{self, ADMISSIONS, KNOWN_FORMAT};
 use crate::memory::identity::Life;
 use crate::memory::word::Words;
-use crate::model::fault::{Fault, Result};
+use crate::model::fault::{Fault, Result, TRIES, Try, retry};
 use crate::state::roster::{self, Roster};
 
 /// The format whose writers check the pid before they fold a process whose classic lock is free.
 pub const CLASSIC_LOCKS: u64 = 2;
+
+/// The format whose writers know the lists that hang from a column: of pages, and of exemplars.
+pub const LISTS: u64 = 4;
 
 const FORMAT_SHIFT: u32 = 56;
 
@@ -50,25 +53,35 @@ pub fn admit(writer: Writer) -> Result<()> {
 }
 
 /// Refuses writers older than `format` from now on, unless one is attached. Says whether they are
-/// refused. An attach at the same moment makes it say no, and the next process to attach asks again.
+/// refused.
 pub fn require(writer: Writer, format: u64) -> Result<bool> {
-    // ORDERING(admitted): pairs with `admit`.
-    let before = writer.word(ADMISSIONS).acquire();
-    if before >> FORMAT_SHIFT < format {
+    let raised = retry(TRIES, || {
+        // ORDERING(admitted): pairs with `admit`.
+        let before = writer.word(ADMISSIONS).acquire();
+        if before >> FORMAT_SHIFT >= format {
+            return Ok(Try::Done(true));
+        }
         let mut roster = Roster::default();
-        let mut is_in_the_way = false;
         for process in roster::processes(*writer)? {
-            // One that is still filling its slot may be of any format.
-            let knows =
-                roster.tenant(*writer, process)?.is_some_and(|home| home.identity.knows(format));
-            is_in_the_way |=
-                !knows && process != writer.id && writer.life_of(process) == Life::Alive;
+            // One that is still filling its slot has yet to be admitted, and will be refused then.
+            let home = roster.tenant(*writer, process)?;
+            if home.is_some_and(|home| !home.identity.knows(format))
+                && process != writer.id
+                && writer.life_of(process) == Life::Alive
+            {
+                return Ok(Try::Done(false));
+            }
         }
         let after = format << FORMAT_SHIFT | before & ((1 << FORMAT_SHIFT) - 1);
-        if is_in_the_way || !writer.word(ADMISSIONS).cas(before, after, Relaxed) {
-            return Ok(false);
-        }
+        Ok(Try::done_if(writer.word(ADMISSIONS).cas(before, after, Relaxed).then_some(true)))
+    });
+    if raised == Ok(true) {
+        header::raise_lowest_writer(writer.writable(writer.header()), format);
     }
-    header::raise_lowest_writer(writer.writable(writer.header()), format);
-    Ok(true)
+    raised.or_else(|fault| if fault == Fault::Busy { Ok(false) } else { Err(fault) })
+}
+
+/// Fails unless only writers that know [`LISTS`] can attach.
+pub(crate) fn require_lists(writer: Writer) -> Result<()> {
+    (!writer.resigned.format && require(writer, LISTS)?).then_some(()).ok_or(Fault::OlderWriter)
 }

@@ -3,17 +3,28 @@
 use std::sync::Arc;
 
 use shmstat_layout::counts::entry;
+use shmstat_layout::memory::access::Writer;
 use shmstat_layout::model::shape::Shape;
-use shmstat_reader::{Buckets, Definition, FieldType, Number};
+use shmstat_layout::state::upgrade;
+use shmstat_reader::{Buckets, Definition, ExponentialBuckets, FieldType, Number};
 use smallvec::SmallVec;
 
 use crate::error::Error;
-use crate::local::binding::{ConstShape, HasShape, KindBinding, SeriesBinding, Target};
+use crate::local::binding::{ConstShape, HasShape, KindBinding, Pending, SeriesBinding, Target};
 use crate::segment::handle::Segment;
-use crate::values::changes::{Amount, Change, Layout, is_addable, write};
-use crate::values::gauge::{GaugeChange, change_gauge};
+use crate::values::changes::{Amount, Change, Layout, is_addable, is_located, write};
+use crate::values::extras::change_gauge;
+use crate::values::gauge::GaugeChange;
 
 impl Segment {
+    /// Whether an exponential histogram can record now. It cannot while a process of format 1 is
+    /// attached, and once it can, those are refused. Asking may look at every process.
+    #[doc(hidden)]
+    pub fn allow_exponential(&self) -> bool {
+        let require = |writer: Writer| upgrade::require(writer, upgrade::LISTS);
+        self.0.try_with_thread(|mut thread| thread.with_room(require)) == Some(Ok(true))
+    }
+
     /// [`register`](Self::register) for a kind that is defined at run time.
     pub fn register_definition(&self, definition: Definition) -> Result<DynamicHandle, Error> {
         let (shape, definition) = (Shape::of(&definition.fields), Arc::new(definition));
@@ -27,20 +38,39 @@ fn is_gauge((_, change): &(usize, Change)) -> bool {
     matches!(change, Change::Gauge { .. })
 }
 
-/// [`apply`], off the hot path, where the kind may be switched off.
-fn apply_if_on(changes: &mut [(usize, Change)], to: Target) {
-    if !to.is_off {
-        return apply(changes, to);
+struct Collected<'a> {
+    changes: &'a mut [(usize, Change)],
+    layout: &'a Layout,
+}
+
+impl Pending for Collected<'_> {
+    fn has_gauges(&self) -> bool {
+        self.changes.iter().any(is_gauge)
     }
-    let gauges = changes.iter().copied().filter(is_gauge);
-    apply(&mut SmallVec::<[_; 16]>::from_iter(gauges), to);
+
+    fn amounts(&self, each: &mut dyn FnMut(usize, f64)) {
+        self.changes.iter().for_each(|&change| self.layout.amount(change, each));
+    }
+
+    fn apply(&mut self, to: Target) -> bool {
+        if !to.is_off {
+            return apply(self.changes, to);
+        }
+        let gauges = self.changes.iter().copied().filter(is_gauge);
+        apply(&mut SmallVec::<[_; 16]>::from_iter(gauges), to)
+    }
 }
 
 #[inline(always)]
-fn apply(changes: &mut [(usize, Change)], to: Target) {
+fn apply(changes: &mut [(usize, Change)], to: Target) -> bool {
+    for &(_, change) in &*changes {
+        if !is_located(to.extras, change) {
+            return false;
+        }
+    }
     for (_, pending) in changes.iter_mut() {
         if let Change::Gauge { field, change, number } = *pending
-            && let Some((ticket, bits)) = change_gauge(to.gauges, field as usize, change, number)
+            && let Some((ticket, bits)) = change_gauge(to.extras, field as usize, change, number)
         {
             *pending = Change::Publish { ticket, bits };
         }
@@ -49,8 +79,13 @@ fn apply(changes: &mut [(usize, Change)], to: Target) {
         to.entry,
         to.shape,
         #[inline(always)]
-        |values| changes.iter().for_each(|&(at, change)| write(values, at, change)),
+        |values| {
+            for &(at, change) in &*changes {
+                write(values, to.extras, at, change);
+            }
+        },
     );
+    true
 }
 
 /// Collects the changes of one update. A field is given by its position in the definition.
@@ -107,6 +142,21 @@ impl<'a> Update<'a> {
         let Some((start, sum)) = sum else { return self.push(None) };
         let counts = buckets.counts.iter().map(|&count| Change::Add(count));
         self.changes.extend((start..).zip(counts.chain([sum])));
+    }
+
+    /// Gives an exponential histogram many observations at once, in its own schema or a finer one.
+    pub fn observe_exponential(&mut self, field: usize, buckets: &ExponentialBuckets) {
+        let mut counts = Vec::new();
+        let sum = self.layout.change(field, |field_type, _| match *field_type {
+            FieldType::Exponential { schema } if schema <= buckets.schema => {
+                counts = buckets.clone().coarsened(schema).buckets()?;
+                is_addable(buckets.sum).then_some(Change::AddFloat(buckets.sum))
+            }
+            _ => None,
+        });
+        let Some((start, sum)) = sum else { return self.push(None) };
+        let tally = |(bucket, count)| (start, Change::Tally { field: field as u16, bucket, count });
+        self.changes.extend(counts.into_iter().map(tally).chain([(start + 1, sum)]));
     }
 
     /// Settles the changes of a lone counter into one store, which is what makes them one update.
@@ -169,11 +219,30 @@ impl DynamicHandle {
         change(&mut update);
         let changes = update.finish(|refused| self.binding.count_refused(refused));
         if !self.binding.if_cached::<false>(labels, |to| apply(changes, to)) {
-            let has_gauges = changes.iter().any(is_gauge);
-            if has_gauges || !self.binding.is_off() {
-                self.binding.look_up(labels, text, has_gauges, &mut |to| apply_if_on(changes, to));
+            let update = &mut Collected { changes, layout: &self.layout };
+            if update.has_gauges() || !self.binding.is_off() {
+                self.binding.look_up(labels, text, None, update);
             }
         }
+    }
+
+    /// See [`Handle::update_with_exemplar`](crate::Handle::update_with_exemplar).
+    pub fn update_with_exemplar(
+        &self,
+        labels: &[&str],
+        exemplar: &[(&str, &str)],
+        change: impl FnOnce(&mut Update),
+    ) {
+        let mut update = Update::new(&self.layout);
+        change(&mut update);
+        let changes = update.finish(|refused| self.binding.count_refused(refused));
+        let exemplar = Some(exemplar).filter(|labels| !labels.is_empty());
+        self.binding.look_up(
+            labels,
+            "",
+            exemplar,
+            &mut Collected { changes, layout: &self.layout },
+        );
     }
 
     /// See [`Handle::series`](crate::Handle::series).
@@ -215,6 +284,19 @@ impl DynamicSeries {
         self.apply(update.finish(|refused| self.binding.count_refused(refused)));
     }
 
+    /// See [`Handle::update_with_exemplar`](crate::Handle::update_with_exemplar).
+    pub fn update_with_exemplar(
+        &self,
+        exemplar: &[(&str, &str)],
+        change: impl FnOnce(&mut Update),
+    ) {
+        let mut update = Update::new(&self.layout);
+        change(&mut update);
+        let changes = update.finish(|refused| self.binding.count_refused(refused));
+        let exemplar = Some(exemplar).filter(|labels| !labels.is_empty());
+        self.binding.look_up(exemplar, &mut Collected { changes, layout: &self.layout });
+    }
+
     /// An update of one [`Update::add`].
     #[inline]
     pub fn add(&self, field: usize, amount: impl Into<Amount>) {
@@ -223,7 +305,10 @@ impl DynamicSeries {
             self.lone_counter.as_ref().filter(|_| field == 0).is_some_and(|(lone, number)| {
                 amount.increment(*number).is_some_and(|change| {
                     lone.if_cached(|to| {
-                        entry::update(to.entry, Shape::SINGLE, |values| write(values, 0, change))
+                        entry::update(to.entry, Shape::SINGLE, |values| {
+                            write(values, None, 0, change)
+                        });
+                        true
                     }) || lone.is_off()
                 })
             });
@@ -279,9 +364,9 @@ impl DynamicSeries {
     #[inline(never)]
     fn apply(&self, changes: &mut [(usize, Change)]) {
         if !self.binding.if_cached(|to| apply(changes, to)) {
-            let has_gauges = changes.iter().any(is_gauge);
-            if has_gauges || !self.binding.is_off() {
-                self.binding.look_up(has_gauges, &mut |to| apply_if_on(changes, to));
+            let update = &mut Collected { changes, layout: &self.layout };
+            if update.has_gauges() || !self.binding.is_off() {
+                self.binding.look_up(None, update);
             }
         }
     }

@@ -4,13 +4,15 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use shmstat_layout::counts::entry::{self, Values};
+use shmstat_layout::counts::entry::Values;
 use shmstat_layout::model::shape::Shape;
 use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, Value, combine};
 
 use crate::counts::clash;
 use crate::error::Error;
-use crate::local::binding::{ConstShape, Declared, HasShape, KindBinding, SeriesBinding, Target};
+use crate::local::binding::{
+    ConstShape, Declared, HasShape, KindBinding, Pending, SeriesBinding, Target,
+};
 use crate::local::late::Unbound;
 use crate::segment::default;
 use crate::segment::handle::Segment;
@@ -70,9 +72,9 @@ pub trait Kind: Sized + 'static {
     #[doc(hidden)]
     fn keep_only_gauges(&mut self);
     #[doc(hidden)]
-    fn prepare(&mut self, preparation: &mut Preparation);
+    fn amounts(&self, each: &mut dyn FnMut(usize, f64));
     #[doc(hidden)]
-    fn write(&self, values: Values);
+    fn apply(&mut self, preparation: &mut Preparation) -> bool;
     #[doc(hidden)]
     fn read(values: &mut dyn Iterator<Item = &Value>) -> Option<Self::Totals>;
 }
@@ -183,8 +185,11 @@ impl<K: Kind> Handle<K> {
     #[inline(always)]
     pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
         let mut changes = collect(change);
-        let apply = |to: Target| apply(&mut *changes, to, |refused| self.0.count_refused(refused));
-        if !self.0.if_cached::<true>(labels.values().as_ref(), apply) {
+        if !self.0.if_cached::<true>(
+            labels.values().as_ref(),
+            #[inline(always)]
+            |to| apply(&mut *changes, to, |refused| self.0.count_refused(refused)),
+        ) {
             std::hint::cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
                 return self.update_out_of_line(labels, text, ManuallyDrop::into_inner(changes));
@@ -194,13 +199,35 @@ impl<K: Kind> Handle<K> {
     }
 
     #[inline(never)]
-    fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
-        let (labels, has_gauges) = (labels.values(), changes.changes_gauges());
-        let mut apply =
-            |to: Target| apply(&mut changes, to, |refused| self.0.count_refused(refused));
-        if is_short(labels.as_ref()) || !self.0.if_cached::<false>(labels.as_ref(), &mut apply) {
-            self.0.look_up(labels.as_ref(), text, has_gauges, &mut apply);
+    fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, changes: K) {
+        let (labels, mut update) =
+            (labels.values(), Collected(changes, |refused| self.0.count_refused(refused)));
+        if is_short(labels.as_ref())
+            || !self.0.if_cached::<false>(labels.as_ref(), |to| update.apply(to))
+        {
+            self.0.look_up(labels.as_ref(), text, None, &mut update);
         }
+    }
+
+    /// [`update`](Self::update), and keeps what it adds to each counter, or gives each histogram, as an
+    /// [exemplar](crate::reader::Exemplar) with the labels `exemplar`, such as `[("trace_id", id)]`.
+    ///
+    /// Their names and values may have 128 characters together. If they have more, or a name is empty or
+    /// is there twice, the update stands and the exemplar is counted as a refused value. With no labels,
+    /// there is no exemplar. The first for each bucket may allocate, as a series' first update may.
+    pub fn update_with_exemplar(
+        &self,
+        labels: K::Labels<'_>,
+        exemplar: &[(&str, &str)],
+        change: impl FnOnce(&mut K),
+    ) {
+        if exemplar.is_empty() {
+            return self.update(labels, change);
+        }
+        let mut update = Collected(ManuallyDrop::into_inner(collect(change)), |refused| {
+            self.0.count_refused(refused)
+        });
+        self.0.look_up(labels.values().as_ref(), "", Some(exemplar), &mut update);
     }
 
     /// A handle to one series, which saves each update the look-up of its labels. It creates the series.
@@ -239,8 +266,10 @@ impl<K: Kind> Series<K> {
     #[inline(always)]
     pub fn update(&self, change: impl FnOnce(&mut K)) {
         let mut changes = collect(change);
-        let apply = |to: Target| apply(&mut *changes, to, |refused| self.0.count_refused(refused));
-        if !self.0.if_cached(apply) {
+        if !self.0.if_cached(
+            #[inline(always)]
+            |to| apply(&mut *changes, to, |refused| self.0.count_refused(refused)),
+        ) {
             std::hint::cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
                 return self.update_slowly(ManuallyDrop::into_inner(changes));
@@ -251,9 +280,37 @@ impl<K: Kind> Series<K> {
 
     #[cold]
     #[inline(never)]
-    fn update_slowly(&self, mut changes: K) {
-        let refuse = |refused| self.0.count_refused(refused);
-        self.0.look_up(changes.changes_gauges(), &mut |to: Target| apply(&mut changes, to, refuse));
+    fn update_slowly(&self, changes: K) {
+        self.0.look_up(None, &mut Collected(changes, |refused| self.0.count_refused(refused)));
+    }
+
+    /// See [`Handle::update_with_exemplar`].
+    pub fn update_with_exemplar(&self, exemplar: &[(&str, &str)], change: impl FnOnce(&mut K)) {
+        if exemplar.is_empty() {
+            return self.update(change);
+        }
+        let changes = ManuallyDrop::into_inner(collect(change));
+        self.0.look_up(
+            Some(exemplar),
+            &mut Collected(changes, |refused| self.0.count_refused(refused)),
+        );
+    }
+}
+
+/// An update, and how to count the values that it refuses.
+struct Collected<K, F>(K, F);
+
+impl<K: Kind, F: Fn(u32)> Pending for Collected<K, F> {
+    fn has_gauges(&self) -> bool {
+        self.0.changes_gauges()
+    }
+
+    fn amounts(&self, each: &mut dyn FnMut(usize, f64)) {
+        self.0.amounts(each);
+    }
+
+    fn apply(&mut self, to: Target) -> bool {
+        apply(&mut self.0, to, &self.1)
     }
 }
 
@@ -273,23 +330,18 @@ fn is_unwanted(changes: &impl Kind, is_off: bool, is_unbound: impl FnOnce() -> b
 }
 
 #[inline(always)]
-fn apply<K: Kind>(changes: &mut K, to: Target, refuse: impl Fn(u32)) {
-    let Target { entry, gauges, is_off, .. } = to;
+fn apply<K: Kind>(changes: &mut K, to: Target, refuse: impl Fn(u32)) -> bool {
+    let Target { entry, extras, is_off, .. } = to;
     if is_off {
         changes.keep_only_gauges();
     }
-    let current = Values::of(entry, K::SHAPE);
-    let mut preparation = Preparation { gauges, refused: 0, current };
-    changes.prepare(&mut preparation);
-    entry::update(
-        entry,
-        K::SHAPE,
-        #[inline(always)]
-        |values| changes.write(values),
-    );
+    let mut preparation =
+        Preparation { entry, extras, refused: 0, current: Values::of(entry, K::SHAPE) };
+    let is_applied = changes.apply(&mut preparation);
     if preparation.refused > 0 {
         refuse(preparation.refused);
     }
+    is_applied
 }
 
 macro_rules! handle_traits {

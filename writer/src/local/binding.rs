@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::word::Word;
+use shmstat_layout::model::fault::Fault;
 use shmstat_layout::model::shape::Shape;
 use shmstat_layout::model::validate::validate;
 use shmstat_layout::ops::registration::{Overflow, RegisterError};
+use shmstat_layout::sys;
 use shmstat_reader::Definition;
 
 use crate::error::Error;
@@ -20,7 +22,7 @@ use crate::local::kind_cache::{EntryRef, Found, Known};
 use crate::local::late::{Late, Unbound};
 use crate::local::opened::Opened;
 use crate::local::thread_ref::ThreadRef;
-use crate::values::gauge::Gauges;
+use crate::values::extras::Extras;
 use crate::values::labels::{Label, OwnedValue};
 use crate::values::outline::is_short;
 
@@ -31,10 +33,37 @@ const REMOVALS: usize = 16;
 pub(crate) struct Target<'a> {
     pub entry: &'a [Word],
     pub shape: Shape,
-    pub gauges: Option<&'a Gauges<'a>>,
+    pub extras: Option<&'a Extras<'static>>,
     /// If so, only gauges may change.
     pub is_off: bool,
 }
+
+/// An update on the slow path.
+pub(crate) trait Pending {
+    fn has_gauges(&self) -> bool;
+    /// Gives `each` every field that it adds to or that observes, with the amount or the value.
+    fn amounts(&self, each: &mut dyn FnMut(usize, f64));
+    /// Changes nothing, and says no, if the thread lacks a page that it needs.
+    fn apply(&mut self, to: Target) -> bool;
+}
+
+/// Only makes the series, even if its kind is switched off.
+struct Nothing;
+
+impl Pending for Nothing {
+    fn has_gauges(&self) -> bool {
+        true
+    }
+
+    fn amounts(&self, _: &mut dyn FnMut(usize, f64)) {}
+
+    fn apply(&mut self, _: Target) -> bool {
+        true
+    }
+}
+
+/// The labels of an exemplar, if the update has one.
+pub(crate) type ExemplarLabels<'a> = Option<&'a [(&'a str, &'a str)]>;
 
 /// The shape of a binding's entries: a plain [`Shape`], or a constant that costs the hot path no load.
 pub(crate) trait KnownShape: Copy {
@@ -78,7 +107,7 @@ fn target<'a>(found: EntryRef, shape: impl KnownShape, is_off: bool) -> Target<'
     // SAFETY: every binding's shape has been compared with its definition, under which the entry was
     // found. The callers lend the result to one call, during which rule 2 holds.
     let entry = unsafe { std::slice::from_raw_parts(found.start, shape.get().words()) };
-    Target { entry, shape: shape.get(), gauges: found.gauges, is_off }
+    Target { entry, shape: shape.get(), extras: found.extras, is_off }
 }
 
 /// A registered definition. It holds nothing of any one process, so it works after `fork`.
@@ -108,11 +137,8 @@ struct Request<'a, L> {
     text: &'a str,
     /// The handle of the series, if it has one.
     held: Option<HandleId>,
-    even_if_off: bool,
+    exemplar: ExemplarLabels<'a>,
 }
-
-/// Takes an entry, and whether its kind is switched off.
-type Take<'a> = &'a mut dyn FnMut(EntryRef, bool);
 
 impl<S: KnownShape> KindBinding<S> {
     pub fn register(
@@ -159,7 +185,7 @@ impl<S: KnownShape> KindBinding<S> {
     pub fn if_cached<const SHORT: bool>(
         &self,
         labels: &[impl Label],
-        apply: impl FnOnce(Target),
+        apply: impl FnOnce(Target) -> bool,
     ) -> bool {
         if_cached::<SHORT>(
             self.kind.id.get(),
@@ -170,18 +196,16 @@ impl<S: KnownShape> KindBinding<S> {
         )
     }
 
-    /// The slow path: calls `apply` with where the update goes, or counts it as dropped. If the kind is
-    /// switched off, it does neither unless the update `has_gauges`.
+    /// The slow path: applies the update, or counts it as dropped. If the kind is switched off, it does
+    /// neither unless the update has gauges.
     pub fn look_up(
         &self,
         labels: &[impl Label],
         text: &str,
-        has_gauges: bool,
-        apply: &mut dyn FnMut(Target),
+        exemplar: ExemplarLabels,
+        update: &mut dyn Pending,
     ) {
-        let request = Request { labels, text, held: None, even_if_off: has_gauges };
-        let take = &mut |found, is_off| apply(target(found, self.shape, is_off));
-        self.kind.look_up(request, self.shape.get(), take);
+        self.kind.look_up(Request { labels, text, held: None, exemplar }, self.shape.get(), update);
     }
 
     pub fn series(&self, labels: &[impl Label], text: &str) -> SeriesBinding<S> {
@@ -190,8 +214,8 @@ impl<S: KnownShape> KindBinding<S> {
         let id = HandleId::unique();
         if let Ok(kind) = self.kind.bind() {
             // So that readers show it from now on, at zero.
-            let request = Request { labels: &labels, text, held: Some(id), even_if_off: true };
-            kind.find(request, &mut |_, _, _| {});
+            let request = Request { labels: &labels, text, held: Some(id), exemplar: None };
+            kind.find(request, self.shape.get(), &mut Nothing);
         }
         let series = Arc::new(BoundSeries { kind: self.kind.clone(), labels, text: text.into() });
         SeriesBinding { id, series, shape: self.shape }
@@ -238,7 +262,7 @@ impl LateKind {
     }
 
     #[inline(never)]
-    fn look_up(&self, request: Request<impl Label>, shape: Shape, take: Take) {
+    fn look_up(&self, request: Request<impl Label>, shape: Shape, update: &mut dyn Pending) {
         let kind = match self.bind() {
             Ok(kind) => kind,
             Err(Unbound::NoSegment) => return,
@@ -246,31 +270,27 @@ impl LateKind {
                 return opened.count(Shortage::DroppedUpdates);
             }
         };
-        for is_off in [false, true] {
+        let is_worth_trying =
+            [request.held.is_some() && request.exemplar.is_none(), update.has_gauges()];
+        for is_off in
+            [false, true].into_iter().filter(|&is_off| is_worth_trying[usize::from(is_off)])
+        {
             // Another handle may have taken the series' line. A hit shows that the thread has a cache.
             let retake = |found| {
                 let set =
                     |id: HandleId| handle_cache::with(|it| it.series.set(id.aside(is_off), found));
                 request.held.map(set);
-                take(found, is_off);
+                update.apply(target(found, shape, is_off))
             };
-            let is_worth_trying = if is_off { request.even_if_off } else { request.held.is_some() };
-            if is_worth_trying
-                && if_cached::<false>(kind.id.aside(is_off), request.labels, shape, retake)
-            {
+            if if_cached::<false>(kind.id.aside(is_off), request.labels, shape, retake) {
                 return;
             }
         }
-        let found = kind.find(request, &mut |found, is_off, overflow| {
-            match overflow {
-                Some(Overflow::SeriesLimit) => kind.opened.count(Shortage::Series),
-                Some(Overflow::UnfitLabels) => kind.opened.count(Shortage::Labels),
-                None => {}
-            }
-            take(found, is_off);
-        });
-        if !found {
-            kind.opened.count(Shortage::DroppedUpdates);
+        match kind.find(request, shape, update) {
+            Some(Some(Overflow::SeriesLimit)) => kind.opened.count(Shortage::Series),
+            Some(Some(Overflow::UnfitLabels)) => kind.opened.count(Shortage::Labels),
+            Some(None) => {}
+            None => kind.opened.count(Shortage::DroppedUpdates),
         }
     }
 }
@@ -286,7 +306,7 @@ fn if_cached<const SHORT: bool>(
     id: HandleId,
     labels: &[impl Label],
     shape: Shape,
-    apply: impl FnOnce(EntryRef),
+    apply: impl FnOnce(EntryRef) -> bool,
 ) -> bool {
     handle_cache::with(
         #[inline(always)]
@@ -298,8 +318,7 @@ fn if_cached<const SHORT: bool>(
                 && let Some(&Known { entry_ref, .. }) = cache.find(labels)
                 && entry_ref.watch.is_current(shape)
             {
-                apply(entry_ref);
-                return true;
+                return apply(entry_ref);
             }
             false
         },
@@ -320,6 +339,13 @@ impl BoundKind {
             Ok(())
         });
         match registered? {
+            Err(RegisterError::Fault(fault @ Fault::OlderWriter)) => {
+                let name = &self.definition.name;
+                sys::warn(format_args!(
+                    "kind {name:?} has an exponential histogram, and records nothing while {fault}"
+                ));
+                Ok(())
+            }
             // A shortage is counted, not fatal: the first update that finds room registers the kind.
             Err(RegisterError::Fault(fault)) if fault.is_shortage() => Ok(()),
             result => {
@@ -329,12 +355,14 @@ impl BoundKind {
     }
 
     /// Also puts what it finds in the handle cache: the kind, and the series if it is `held`.
-    /// `take` runs while the thread has its state, which it may only have borrowed.
+    /// Says why the update went to the overflow series, if it did; `None` if it was dropped.
     fn find(
         &self,
-        Request { labels, text, held, even_if_off }: Request<impl Label>,
-        take: &mut dyn FnMut(EntryRef, bool, Option<Overflow>),
-    ) -> bool {
+        Request { labels, text, held, exemplar }: Request<impl Label>,
+        shape: Shape,
+        update: &mut dyn Pending,
+    ) -> Option<Option<Overflow>> {
+        let even_if_off = update.has_gauges();
         let find = |mut thread: ThreadRef| {
             let (handles, attachment) = (thread.cache, thread.lasting_attachment());
             let gauges = &attachment.gauges;
@@ -346,10 +374,13 @@ impl BoundKind {
                 handles.inspect(|handles| handles.kinds.set(self.id.aside(was_off), shared));
                 if let Some(off) = cache.while_off(attachment.writer()).filter(|_| !even_if_off) {
                     handles.inspect(|handles| handles.off.set(self.id, off));
-                    return Some(());
+                    return Some(None);
                 }
-                let mut find =
-                    |labels| thread.claim(|writer| cache.look_up(writer, gauges, labels, text));
+                let mut find = |labels| {
+                    thread.claim(|writer| {
+                        cache.look_up(writer, gauges, labels, text, &|each| update.amounts(each))
+                    })
+                };
                 let found = match find(Some(labels)) {
                     // With no room for the series, the overflow series keeps the kind's total exact.
                     Err(fault) if fault.is_shortage() && !self.definition.is_fixed() => find(None),
@@ -359,23 +390,32 @@ impl BoundKind {
                 drop(cache);
                 // Other handles' lines lead to the same cache.
                 handles.filter(|_| is_off != was_off).inspect(|handles| handles.clear());
-                match found.ok()? {
-                    Found::Series(found) => {
+                let (found, series, overflow) = match found.ok()? {
+                    Found::Series(found, series) => {
                         let line = handles.zip(held.map(|id| id.aside(is_off)));
                         line.inspect(|&(handles, id)| handles.series.set(id, found));
-                        take(found, is_off, None);
+                        (found, Some(series), None)
                     }
-                    Found::Overflow(found, cause) => take(found, is_off, cause),
+                    Found::Overflow(found, cause) => (found, None, cause),
                     Found::KindRemoved => {
                         thread.close_removed();
                         continue;
                     }
+                };
+                update.apply(target(found, shape, is_off)).then_some(())?;
+                if let Some((labels, series)) = exemplar.zip(series).filter(|_| !is_off)
+                    && let Ok(mut cache) = shared.try_borrow_mut()
+                    && thread.claim(|writer| {
+                        cache.add_exemplars(writer, series, labels, &|each| update.amounts(each))
+                    }) == Ok(false)
+                {
+                    self.opened.count(Shortage::Values);
                 }
-                return Some(());
+                return Some(overflow);
             }
             None
         };
-        self.opened.try_with_thread(find).flatten().is_some()
+        self.opened.try_with_thread(find)?
     }
 }
 
@@ -420,18 +460,17 @@ impl<S: KnownShape> SeriesBinding<S> {
 
     /// See [`KindBinding::if_cached`].
     #[inline(always)]
-    pub fn if_cached(&self, apply: impl FnOnce(Target)) -> bool {
+    pub fn if_cached(&self, apply: impl FnOnce(Target) -> bool) -> bool {
         self.if_in_line(false, apply)
     }
 
     #[inline(always)]
-    fn if_in_line(&self, is_off: bool, apply: impl FnOnce(Target)) -> bool {
+    fn if_in_line(&self, is_off: bool, apply: impl FnOnce(Target) -> bool) -> bool {
         handle_cache::with(
             #[inline(always)]
             |handles| match handles.series.peek(self.id.aside(is_off)) {
                 Some(found) if found.get().watch.is_current(self.shape.get()) => {
-                    apply(target(found.get(), self.shape, is_off));
-                    true
+                    apply(target(found.get(), self.shape, is_off))
                 }
                 _ => false,
             },
@@ -439,14 +478,16 @@ impl<S: KnownShape> SeriesBinding<S> {
     }
 
     /// See [`KindBinding::look_up`].
-    pub fn look_up(&self, has_gauges: bool, apply: &mut dyn FnMut(Target)) {
-        if has_gauges && self.if_in_line(true, &mut *apply) {
+    pub fn look_up(&self, exemplar: ExemplarLabels, update: &mut dyn Pending) {
+        if update.has_gauges() && self.if_in_line(true, |to| update.apply(to)) {
             return;
         }
         let BoundSeries { kind, labels, text } = &*self.series;
-        let request = Request { labels, text, held: Some(self.id), even_if_off: has_gauges };
-        let take = &mut |found, is_off| apply(target(found, self.shape, is_off));
-        kind.look_up(request, self.shape.get(), take);
+        kind.look_up(
+            Request { labels, text, held: Some(self.id), exemplar },
+            self.shape.get(),
+            update,
+        );
     }
 }
 

@@ -9,9 +9,11 @@ use std::sync::{Arc, Mutex};
 
 use hashbrown::HashTable;
 use shmstat_layout::counts::entry::Watch;
+use shmstat_layout::counts::exemplar;
 use shmstat_layout::counts::kind::SwitchWatch;
 use shmstat_layout::memory::access::Writer;
 use shmstat_layout::memory::word::Word;
+use shmstat_layout::model::exponential::Bucket;
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::model::field_type::Nature;
 use shmstat_layout::model::key::Key;
@@ -20,9 +22,10 @@ use shmstat_layout::ops::registration::{Overflow, Registration, Standing};
 use shmstat_layout::sets::member::MemberId;
 use shmstat_layout::sets::names::{self, NameId};
 use shmstat_layout::sys::lock;
-use shmstat_reader::{Combine, Definition, Field};
+use shmstat_reader::{Combine, Definition, Field, FieldType};
 
-use crate::values::gauge::{GaugeCells, GaugeRef, Gauges};
+use crate::values::extras::{Extra, Extras, PageMap};
+use crate::values::gauge::{GaugeCells, GaugeRef};
 use crate::values::labels::{Ends, Label};
 use crate::values::outline::{Outline, rest};
 
@@ -35,7 +38,7 @@ pub(super) struct EntryRef {
     /// Without its length, which the hot path knows as a constant.
     pub start: *const Word,
     pub watch: Watch<'static>,
-    pub gauges: Option<&'static Gauges<'static>>,
+    pub extras: Option<&'static Extras<'static>>,
 }
 
 // SAFETY: the pointer stands for a shared slice of atomics.
@@ -43,7 +46,7 @@ unsafe impl Send for EntryRef {}
 
 /// What came of looking for a series.
 pub(super) enum Found {
-    Series(EntryRef),
+    Series(EntryRef, MemberId),
     /// The overflow series, and why unless that was asked for.
     Overflow(EntryRef, Option<Overflow>),
     KindRemoved,
@@ -62,7 +65,7 @@ pub(super) struct Known {
 struct Held {
     entry: &'static [Word],
     series: MemberId,
-    gauges: Option<Box<Gauges<'static>>>,
+    extras: Option<Box<Extras<'static>>>,
     /// Of the labels under which it is known.
     hash: Option<u64>,
 }
@@ -75,6 +78,10 @@ pub(super) struct KindCache {
     role: NameId,
     held: HashMap<usize, Held>,
     overflow: Option<EntryRef>,
+    /// Whether any field is an exponential histogram.
+    has_pages: bool,
+    /// Where an exemplar's labels are spelled.
+    spelling: String,
     /// Whether the kind was switched off when all of those were found.
     pub is_off: bool,
     switch: Option<SwitchWatch<'static>>,
@@ -83,6 +90,13 @@ pub(super) struct KindCache {
     definition: Arc<Definition>,
     pub registration: Registration,
 }
+
+fn schema_of(field: &Field) -> Option<i8> {
+    if let FieldType::Exponential { schema } = field.field_type { Some(schema) } else { None }
+}
+
+/// Gives a function each field that an update adds to or that observes, with the amount or the value.
+pub(super) type Amounts<'a> = &'a dyn Fn(&mut dyn FnMut(usize, f64));
 
 impl KindCache {
     pub fn new(registration: Registration, definition: &Arc<Definition>, role: NameId) -> Self {
@@ -93,6 +107,8 @@ impl KindCache {
             role: if definition.role_label { role } else { 0 },
             held: HashMap::new(),
             overflow: None,
+            has_pages: definition.fields.iter().any(|field| schema_of(field).is_some()),
+            spelling: String::new(),
             is_off: false,
             switch: None,
             key: Key::default(),
@@ -155,15 +171,16 @@ impl KindCache {
     }
 
     /// Finds or inserts the series, or with no labels the overflow series, and brings this thread's
-    /// entry for it up to date.
+    /// entry for it up to date, with the pages that `amounts` need.
     pub fn look_up(
         &mut self,
         writer: Writer<'static>,
         cells: &Mutex<GaugeCells>,
         labels: Option<&[impl Label]>,
         text: &str,
+        amounts: Amounts,
     ) -> Result<Found> {
-        match self.look_up_in_kind(writer, cells, labels, text) {
+        match self.look_up_in_kind(writer, cells, labels, text, amounts) {
             // Whatever went wrong: our blocks may be all that keeps the memory from being freed.
             Err(_) if self.registration.kind().is_removed(*writer) => Ok(Found::KindRemoved),
             found => found,
@@ -176,6 +193,7 @@ impl KindCache {
         cells: &Mutex<GaugeCells>,
         labels: Option<&[impl Label]>,
         text: &str,
+        amounts: Amounts,
     ) -> Result<Found> {
         let mut known = labels.and_then(|labels| self.find(labels)).map(|known| known.series);
         for _ in 0..REMOVALS {
@@ -186,7 +204,8 @@ impl KindCache {
                 }
                 (None, _) => Err(None),
             };
-            let current = self.overflow.filter(|entry_ref| entry_ref.watch.is_current(self.shape));
+            let current =
+                self.overflow.filter(|it| !self.has_pages && it.watch.is_current(self.shape));
             let series = match (ordinary, current) {
                 (Ok((_, series)), _) => series,
                 (Err(cause), Some(entry_ref)) => return Ok(Found::Overflow(entry_ref, cause)),
@@ -206,16 +225,56 @@ impl KindCache {
                 self.known.clear();
                 self.overflow = None;
             }
-            let gauges = self.held.get(&series.id()).and_then(|held| held.gauges.as_deref());
+            if self.has_pages && !is_off && !self.make_pages(writer, series.id(), amounts)? {
+                return Ok(Found::KindRemoved);
+            }
+            let extras = self.held.get(&series.id()).and_then(|held| held.extras.as_deref());
             // SAFETY: rule 4.
-            let gauges = gauges.map(|gauges| unsafe { &*std::ptr::from_ref(gauges) });
-            let entry_ref = EntryRef { start: entry.as_ptr(), watch, gauges };
+            let extras = extras.map(|extras| unsafe { &*std::ptr::from_ref(extras) });
+            let entry_ref = EntryRef { start: entry.as_ptr(), watch, extras };
             return Ok(match ordinary {
-                Ok((labels, _)) => Found::Series(self.remember(labels, series, entry_ref)),
+                Ok((labels, _)) => Found::Series(self.remember(labels, series, entry_ref), series),
                 Err(cause) => Found::Overflow(*self.overflow.insert(entry_ref), cause),
             });
         }
         Err(Fault::Busy)
+    }
+
+    /// Says whether the kind is still there.
+    fn make_pages(&mut self, writer: Writer<'static>, id: usize, amounts: Amounts) -> Result<bool> {
+        let Some(Held { entry, extras: Some(extras), .. }) = self.held.get(&id) else {
+            return Ok(true);
+        };
+        let mut outcome = Ok(true);
+        amounts(&mut |field, value| {
+            if outcome == Ok(true)
+                && let Some(Extra::Pages(pages)) = extras.0.get(field)
+                && let Some(schema) = self.definition.fields.get(field).and_then(schema_of)
+                && let bucket = Bucket::of(value, schema)
+                && pages.get(bucket).is_none()
+            {
+                let page = self.registration.page(writer, entry, id, field, bucket);
+                outcome = page.map(|page| page.map(|page| pages.insert(bucket, page)).is_some());
+            }
+        });
+        outcome
+    }
+
+    /// Gives each of `amounts` an exemplar in `series`, and says whether `labels` make one.
+    pub fn add_exemplars(
+        &mut self,
+        writer: Writer,
+        series: MemberId,
+        labels: &[(&str, &str)],
+        amounts: Amounts,
+    ) -> Result<bool> {
+        let mut outcome = Ok(exemplar::spell(labels, &mut self.spelling));
+        amounts(&mut |field, value| {
+            if outcome == Ok(true) {
+                outcome = self.registration.exemplar(writer, series, field, value, &self.spelling);
+            }
+        });
+        outcome
     }
 
     fn series(
@@ -248,31 +307,33 @@ impl KindCache {
                 None => return Ok(None),
             },
         };
-        let gauges = self.gauges(writer, cells, series)?;
+        let extras = self.extras(writer, cells, series)?;
         self.forget(series.id());
-        self.held.insert(series.id(), Held { entry, series, gauges, hash: None });
+        self.held.insert(series.id(), Held { entry, series, extras, hash: None });
         Ok(Some(entry))
     }
 
-    fn gauges(
+    fn extras(
         &self,
         writer: Writer<'static>,
         cells: &Mutex<GaugeCells>,
         series: MemberId,
-    ) -> Result<Option<Box<Gauges<'static>>>> {
+    ) -> Result<Option<Box<Extras<'static>>>> {
         let fields = &self.definition.fields;
         let is_gauge = |field: &Field| field.field_type.traits().nature == Nature::Level;
-        if !fields.iter().any(is_gauge) {
+        if !self.has_pages && !fields.iter().any(is_gauge) {
             return Ok(None);
         }
         let (tickets, mut cells) = (self.registration.gauge_tickets(writer)?, lock(cells));
-        let gauges = fields.iter().enumerate().map(|(index, field)| {
-            let column = self.registration.column(index).filter(|_| is_gauge(field))?;
-            let is_latest = field.field_type.traits().combine == Combine::Latest;
-            let cell = cells.get(self.registration.kind(), column, series);
-            Some(GaugeRef { cell, shared_tickets: is_latest.then_some(tickets) })
-        });
-        Ok(Some(Box::new(Gauges(gauges.collect()))))
+        let extra = |(index, field): (usize, &Field)| match self.registration.column(index) {
+            Some(column) if is_gauge(field) => {
+                let is_latest = field.field_type.traits().combine == Combine::Latest;
+                let cell = cells.get(self.registration.kind(), column, series);
+                Extra::Gauge(GaugeRef { cell, shared_tickets: is_latest.then_some(tickets) })
+            }
+            _ => schema_of(field).map_or(Extra::None, |_| Extra::Pages(PageMap::default())),
+        };
+        Ok(Some(Box::new(Extras(fields.iter().enumerate().map(extra).collect()))))
     }
 
     fn remember(

@@ -18,7 +18,7 @@
 //! 3. **A guard** uses its reference only while the handle cache has the token that it had when the guard
 //!    was made. That fails in a child, and once the thread is ending. Otherwise the thread keeps its
 //!    state while the row has any `Holder`, or the slot shows any wait.
-//! 4. **A series' gauges** are freed only with their cache, or once the series has been removed. From then
+//! 4. **A series' extras** are freed only with their cache, or once the series has been removed. From then
 //!    on no watch on that series is current, so no reference to them is followed.
 //! 5. **A child never drops or locks** what its parent's threads held, since they may have been in the
 //!    middle of changing it. It leaks that, and attaches afresh.

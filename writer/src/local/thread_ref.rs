@@ -70,19 +70,20 @@ impl ThreadRef<'_> {
     ) -> Result<T> {
         let writer = self.lasting_attachment().writer();
         let start = sys::monotonic_clock();
-        let [slots, headroom, memory] = self.state.pauses.each_mut().map(|pause| {
+        let [slots, headroom, memory, format] = self.state.pauses.each_mut().map(|pause| {
             pause.take_if(|pause| start >= pause.until || writer.room() != pause.room);
             pause.is_some()
         });
-        let result = work(writer.resigned_to(Resigned { slots, headroom, memory }));
-        let [slots, headroom, memory] = &mut self.state.pauses;
+        let result = work(writer.resigned_to(Resigned { slots, headroom, memory, format }));
+        let [slots, headroom, memory, format] = &mut self.state.pauses;
         let (shortage, pause) = match result {
-            Err(Fault::NoSlot) => (Shortage::Slots, slots),
-            Err(Fault::NearlyFull) => (Shortage::Memory, headroom),
-            Err(Fault::NoMemory | Fault::NoAddressSpace) => (Shortage::Memory, memory),
+            Err(Fault::NoSlot) => (Some(Shortage::Slots), slots),
+            Err(Fault::NearlyFull) => (Some(Shortage::Memory), headroom),
+            Err(Fault::NoMemory | Fault::NoAddressSpace) => (Some(Shortage::Memory), memory),
+            Err(Fault::OlderWriter) => (None, format),
             _ => return result,
         };
-        self.attachment.count(shortage);
+        shortage.inspect(|&shortage| self.attachment.count(shortage));
         pause.get_or_insert_with(|| {
             let now = sys::monotonic_clock();
             let length = (now.saturating_sub(start) * PAUSE_FACTOR).min(LONGEST_PAUSE);

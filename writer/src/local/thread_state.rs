@@ -28,7 +28,7 @@ pub(super) struct ThreadState {
     /// Counts down to the next search for removed kinds.
     pub registrations_until_sweep: usize,
     /// One for each shortage, since a thread that has no slot must still be able to grow the file.
-    pub pauses: [Option<Pause>; 3],
+    pub pauses: [Option<Pause>; 4],
 }
 
 /// A slot that this process has claimed, and what is open on it.

@@ -6,12 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shmstat_layout::counts::entry::Values;
+use shmstat_layout::counts::entry::{Values, count_plus};
+use shmstat_layout::model::exponential::Bucket;
 use shmstat_layout::model::merge::rank;
 use shmstat_layout::model::shape::Shape;
 use shmstat_layout::sys::bucket_of;
 use shmstat_reader::{Definition, FieldType, Number};
 
+use crate::values::extras::{self, Extras};
 use crate::values::gauge::GaugeChange;
 
 /// The greatest magnitude that may be added to a float. Sums are exact up to 10³⁸.
@@ -44,6 +46,23 @@ pub(crate) fn write_observation(
 ) {
     values.tally(at + bucket.min(bounds));
     values.add_float(at + bounds + 1, value);
+}
+
+/// Counts in `bucket` of the exponential histogram at `at`, whose page must be among `extras`.
+#[inline(always)]
+pub(crate) fn write_exponential(
+    values: Values,
+    extras: Option<&Extras>,
+    field: usize,
+    at: usize,
+    bucket: Bucket,
+    count: u64,
+) {
+    if let Some(page) = extras::page(extras, field, bucket) {
+        let word = page.count(bucket, values.copy());
+        word.set(count_plus(word.get(), count));
+        values.add(at, count);
+    }
 }
 
 /// A number for a field of a kind that was defined at run time. It is converted to the field's own
@@ -134,10 +153,32 @@ pub(crate) struct Layout {
 pub(crate) enum Change {
     Add(u64),
     AddFloat(f64),
-    Observe { bounds: u32, bucket: u32, value: f64 },
+    Observe {
+        bounds: u32,
+        bucket: u32,
+        value: f64,
+    },
+    Exponential {
+        field: u16,
+        bucket: Bucket,
+        value: f64,
+    },
+    /// Observations without their sum.
+    Tally {
+        field: u16,
+        bucket: Bucket,
+        count: u64,
+    },
     Offer(u64),
-    Gauge { field: u32, change: GaugeChange, number: Number },
-    Publish { ticket: u64, bits: u64 },
+    Gauge {
+        field: u32,
+        change: GaugeChange,
+        number: Number,
+    },
+    Publish {
+        ticket: u64,
+        bits: u64,
+    },
 }
 
 impl Layout {
@@ -155,6 +196,22 @@ impl Layout {
     ) -> Option<(usize, Change)> {
         let described = self.definition.fields.get(field)?;
         Some((*self.offsets.get(field)?, change(&described.field_type, described.number)?))
+    }
+
+    /// Gives `each` the field of a change to a counter or a histogram, and the amount or a value in the bucket.
+    pub fn amount(&self, (at, change): (usize, Change), each: &mut dyn FnMut(usize, f64)) {
+        let field = self.offsets.partition_point(|&start| start <= at).saturating_sub(1);
+        match (change, self.definition.fields.get(field).map(|field| &field.field_type)) {
+            (Change::Add(amount), Some(FieldType::Counter)) => each(field, amount as f64),
+            (Change::AddFloat(amount), Some(FieldType::Counter)) => each(field, amount),
+            (Change::Observe { value, .. } | Change::Exponential { value, .. }, _) => {
+                each(field, value)
+            }
+            (Change::Tally { bucket, .. }, Some(&FieldType::Exponential { schema })) => {
+                each(field, bucket.edge(schema))
+            }
+            _ => {}
+        }
     }
 
     #[inline(always)]
@@ -193,6 +250,13 @@ impl Layout {
                     bucket: bucket_of(bounds, value) as u32,
                     value,
                 }),
+            &FieldType::Exponential { schema } => Some(value.float())
+                .filter(|&value| is_addable(value))
+                .map(|value| Change::Exponential {
+                    field: field as u16,
+                    bucket: Bucket::of(value, schema),
+                    value,
+                }),
             FieldType::Minimum => Some(Change::Offer(rank(value.bits(number)?, number, true))),
             FieldType::Maximum => Some(Change::Offer(rank(value.bits(number)?, number, false))),
             _ => None,
@@ -200,13 +264,31 @@ impl Layout {
     }
 }
 
+/// Whether the thread has the page that `change` needs, if any.
 #[inline(always)]
-pub(crate) fn write(values: Values, at: usize, change: Change) {
+pub(crate) fn is_located(extras: Option<&Extras>, change: Change) -> bool {
+    match change {
+        Change::Exponential { field, bucket, .. } | Change::Tally { field, bucket, .. } => {
+            extras::page(extras, field.into(), bucket).is_some()
+        }
+        _ => true,
+    }
+}
+
+#[inline(always)]
+pub(crate) fn write(values: Values, extras: Option<&Extras>, at: usize, change: Change) {
     match change {
         Change::Add(amount) => values.add(at, amount),
         Change::AddFloat(amount) => values.add_float(at, amount),
         Change::Observe { bounds, bucket, value } => {
             write_observation(values, at, bounds as usize, bucket as usize, value)
+        }
+        Change::Exponential { field, bucket, value } => {
+            write_exponential(values, extras, field.into(), at, bucket, 1);
+            values.add_float(at + 1, value);
+        }
+        Change::Tally { field, bucket, count } => {
+            write_exponential(values, extras, field.into(), at, bucket, count)
         }
         Change::Offer(rank) => values.offer(at, rank),
         Change::Publish { ticket, bits } => values.set_gauge(at, ticket, bits),

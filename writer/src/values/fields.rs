@@ -6,22 +6,42 @@
 
 use std::time::Duration;
 
-use shmstat_layout::counts::entry::{Values, count_plus};
+use shmstat_layout::counts::entry::{self, Values, count_plus};
+use shmstat_layout::counts::pages::Page;
+use shmstat_layout::memory::word::Word;
+use shmstat_layout::model::exponential::Bucket;
 use shmstat_layout::model::merge::{add_bits, rank};
-use shmstat_layout::sys::bucket_of;
-use shmstat_reader::{Buckets, Combine, Field, FieldType, Value};
-use smallvec::SmallVec;
+use shmstat_layout::model::shape::Shape;
+use shmstat_reader::{Combine, Field, FieldType, Value};
 
-use crate::values::changes::{is_addable, is_increment, write_observation};
-use crate::values::gauge::{GaugeChange, Gauges, change_gauge};
+use crate::values::changes::is_increment;
+use crate::values::extras::{Extras, change_gauge};
+use crate::values::gauge::GaugeChange;
 use crate::values::scalar::{Level, Scalar, Signed, field_of, optional_total};
 
 /// What a collector needs between the closure and the stores.
 #[doc(hidden)]
 pub struct Preparation<'a> {
-    pub(crate) gauges: Option<&'a Gauges<'a>>,
+    pub(crate) entry: &'a [Word],
+    pub(crate) extras: Option<&'a Extras<'static>>,
     pub(crate) refused: u32,
     pub(crate) current: Values<'a>,
+}
+
+impl Preparation<'_> {
+    /// Runs `write` on each copy of the entry.
+    #[inline(always)]
+    pub fn update(&self, shape: Shape, write: impl Fn(Values)) {
+        entry::update(self.entry, shape, write);
+    }
+}
+
+/// Where an exponential histogram's values go, outside the entry.
+#[doc(hidden)]
+#[derive(Clone, Copy, Default)]
+pub struct Located<'a> {
+    pub(crate) first: Option<(Page<'a>, Bucket)>,
+    pub(crate) extras: Option<&'a Extras<'static>>,
 }
 
 /// A field's part of its kind.
@@ -34,13 +54,14 @@ pub struct Position {
     pub at: usize,
     /// A histogram's.
     pub bounds: &'static [f64],
+    pub schema: i8,
 }
 
 /// A type that a field of a derived kind can have.
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a field of a kind",
-    note = "use `Counter`, `Gauge`, `Histogram`, `Minimum` or `Maximum`, each also with `<f64>` or `<Duration>` except `Histogram`"
+    note = "use `Counter`, `Gauge`, `Minimum` or `Maximum`, each also with `<f64>` or `<Duration>`, or else `Histogram` or `ExponentialHistogram`"
 )]
 pub trait Collector: Default + Sealed {
     /// What a reader gets.
@@ -50,6 +71,7 @@ pub trait Collector: Default + Sealed {
     const IS_EXTREME: bool = false;
     const IS_GAUGE: bool = false;
     const IS_HISTOGRAM: bool = false;
+    const IS_EXPONENTIAL: bool = false;
     const IS_DURATION: bool = false;
 
     fn describe(name: &str, bounds: &[f64], combine: Combine) -> Field;
@@ -57,10 +79,17 @@ pub trait Collector: Default + Sealed {
     fn changes_gauge(&self) -> bool {
         false
     }
+    /// Gives `each` what is added to a counter, or each value that a histogram observes.
+    fn amounts(&self, _each: &mut dyn FnMut(f64)) {}
+    /// `None` if the thread lacks a page. It changes nothing.
+    #[inline(always)]
+    fn locate<'a>(&self, _: &Preparation<'a>, _: Position) -> Option<Located<'a>> {
+        Some(Located::default())
+    }
     /// Works out the new words, and does all that could fail.
-    fn prepare(&mut self, preparation: &mut Preparation, position: Position);
+    fn prepare(&mut self, preparation: &mut Preparation, position: Position, located: Located);
     /// Changes one copy.
-    fn write(&self, values: Values, position: Position);
+    fn write(&self, values: Values, position: Position, located: Located);
     fn total(value: &Value) -> Option<Self::Total>;
 }
 
@@ -72,7 +101,6 @@ impl<T> Sealed for Counter<T> {}
 impl<T> Sealed for Gauge<T> {}
 impl<T> Sealed for Minimum<T> {}
 impl<T> Sealed for Maximum<T> {}
-impl Sealed for Histogram {}
 
 /// A number that only grows: `Counter` for `u64`, which stops at its maximum, `Counter<f64>`, or
 /// `Counter<Duration>`, which is stored as float seconds.
@@ -124,7 +152,7 @@ impl Counter<Duration> {
 }
 
 macro_rules! counter {
-    ($type:ty, $plus:ident, $total:path) => {
+    ($type:ty, $plus:ident, $total:path, $float:expr) => {
         impl Collector for Counter<$type> {
             type Total = $type;
             const WORDS: usize = 1;
@@ -134,8 +162,17 @@ macro_rules! counter {
                 field_of::<$type>(name, FieldType::Counter)
             }
 
+            fn amounts(&self, each: &mut dyn FnMut(f64)) {
+                self.added.map($float).into_iter().for_each(each);
+            }
+
             #[inline(always)]
-            fn prepare(&mut self, preparation: &mut Preparation, Position { at, .. }: Position) {
+            fn prepare(
+                &mut self,
+                preparation: &mut Preparation,
+                Position { at, .. }: Position,
+                _: Located,
+            ) {
                 preparation.refused = preparation.refused.saturating_add(self.refused);
                 if let Some(added) = self.added {
                     self.word = $plus(preparation.current.get(at), added);
@@ -143,7 +180,7 @@ macro_rules! counter {
             }
 
             #[inline(always)]
-            fn write(&self, values: Values, Position { at, .. }: Position) {
+            fn write(&self, values: Values, Position { at, .. }: Position, _: Located) {
                 if self.added.is_some() {
                     values.set(at, self.word);
                 }
@@ -156,9 +193,9 @@ macro_rules! counter {
     };
 }
 
-counter!(u64, count_plus, Value::as_u64);
-counter!(f64, float_plus, Value::as_f64);
-counter!(Duration, seconds_plus, Duration::of);
+counter!(u64, count_plus, Value::as_u64, |added| added as f64);
+counter!(f64, float_plus, Value::as_f64, |added| added);
+counter!(Duration, seconds_plus, Duration::of, |added| added.as_secs_f64());
 
 #[inline(always)]
 fn seconds_plus(bits: u64, amount: Duration) -> u64 {
@@ -166,7 +203,7 @@ fn seconds_plus(bits: u64, amount: Duration) -> u64 {
 }
 
 #[inline(always)]
-fn float_plus(bits: u64, amount: f64) -> u64 {
+pub(super) fn float_plus(bits: u64, amount: f64) -> u64 {
     (f64::from_bits(bits) + amount).to_bits()
 }
 
@@ -255,15 +292,20 @@ impl<T: Level> Collector for Gauge<T> {
     }
 
     #[inline(always)]
-    fn prepare(&mut self, preparation: &mut Preparation, Position { index, .. }: Position) {
+    fn prepare(
+        &mut self,
+        preparation: &mut Preparation,
+        Position { index, .. }: Position,
+        _: Located,
+    ) {
         preparation.refused = preparation.refused.saturating_add(self.refused);
         self.published = self
             .change
-            .and_then(|change| change_gauge(preparation.gauges, index, change, T::NUMBER));
+            .and_then(|change| change_gauge(preparation.extras, index, change, T::NUMBER));
     }
 
     #[inline(always)]
-    fn write(&self, values: Values, Position { at, .. }: Position) {
+    fn write(&self, values: Values, Position { at, .. }: Position, _: Located) {
         if let Some((ticket, bits)) = self.published {
             values.set_gauge(at, ticket, bits);
         }
@@ -271,74 +313,6 @@ impl<T: Level> Collector for Gauge<T> {
 
     fn total(value: &Value) -> Option<Option<T>> {
         optional_total(value)
-    }
-}
-
-/// Counts observations by size, and sums them. `#[field(buckets = ...)]` gives the inclusive upper
-/// bounds, as a constant array or slice; the default is [`DEFAULT_BUCKETS`](crate::DEFAULT_BUCKETS).
-#[derive(Debug, Default)]
-pub struct Histogram {
-    first: Option<f64>,
-    /// For the first: its bucket, that bucket's new count, and the new sum.
-    prepared: Option<(usize, u64, u64)>,
-    more: Option<SmallVec<[f64; 7]>>,
-    refused: u32,
-}
-
-impl Histogram {
-    /// Observes `value`. One that is NaN or beyond ±10³⁰ is refused, and counted as a shortage.
-    /// More than eight observations in one update allocate.
-    #[inline(always)]
-    pub fn observe(&mut self, value: f64) {
-        match self.first {
-            _ if !is_addable(value) => self.refused = self.refused.saturating_add(1),
-            None => self.first = Some(value),
-            Some(_) => self.more.get_or_insert_default().push(value),
-        }
-    }
-
-    /// Observes `duration`, in seconds.
-    #[inline(always)]
-    pub fn observe_duration(&mut self, duration: Duration) {
-        self.observe(duration.as_secs_f64());
-    }
-}
-
-impl Collector for Histogram {
-    type Total = Buckets;
-    const WORDS: usize = 2;
-    const IS_HISTOGRAM: bool = true;
-
-    fn describe(name: &str, bounds: &[f64], _: Combine) -> Field {
-        Field::histogram(name, bounds)
-    }
-
-    #[inline(always)]
-    fn prepare(&mut self, preparation: &mut Preparation, Position { at, bounds, .. }: Position) {
-        preparation.refused = preparation.refused.saturating_add(self.refused);
-        if let Some(first) = self.first {
-            let bucket = bucket_of(bounds, first).min(bounds.len());
-            let word = |within| preparation.current.get(at + within);
-            let sum = float_plus(word(bounds.len() + 1), first);
-            self.prepared = Some((bucket, word(bucket).wrapping_add(1), sum));
-        }
-    }
-
-    #[inline(always)]
-    fn write(&self, values: Values, Position { at, bounds, .. }: Position) {
-        if let Some((bucket, count, sum)) = self.prepared {
-            values.set(at + bucket, count);
-            values.set(at + bounds.len() + 1, sum);
-        }
-        if let Some(more) = &self.more {
-            more.iter().for_each(|&value| {
-                write_observation(values, at, bounds.len(), bucket_of(bounds, value), value)
-            });
-        }
-    }
-
-    fn total(value: &Value) -> Option<Buckets> {
-        value.as_buckets().cloned()
     }
 }
 
@@ -374,12 +348,12 @@ macro_rules! extreme {
             }
 
             #[inline(always)]
-            fn prepare(&mut self, preparation: &mut Preparation, _: Position) {
+            fn prepare(&mut self, preparation: &mut Preparation, _: Position, _: Located) {
                 preparation.refused = preparation.refused.saturating_add(self.refused);
             }
 
             #[inline(always)]
-            fn write(&self, values: Values, Position { at, .. }: Position) {
+            fn write(&self, values: Values, Position { at, .. }: Position, _: Located) {
                 if let Some(rank) = self.rank {
                     values.offer(at, rank);
                 }

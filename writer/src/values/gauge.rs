@@ -50,7 +50,7 @@ pub(crate) struct GaugeRef<'a> {
 impl GaugeRef<'_> {
     /// Changes the process's value, and returns the ticket and the value to publish.
     #[inline]
-    fn apply(&self, change: GaugeChange, number: Number) -> (u64, u64) {
+    pub fn apply(&self, change: GaugeChange, number: Number) -> (u64, u64) {
         let bits = &self.cell.bits;
         match change {
             GaugeChange::Set(value) => bits.store(value, Relaxed),
@@ -60,20 +60,6 @@ impl GaugeRef<'_> {
         let ticket = self.shared_tickets.unwrap_or(GaugeTickets(&self.cell.tickets)).take();
         (ticket, bits.load(Relaxed))
     }
-}
-
-/// The gauges of one series, by the position of their field.
-pub(crate) struct Gauges<'a>(pub Vec<Option<GaugeRef<'a>>>);
-
-/// Changes the process's value of a gauge, and returns the ticket and value to publish.
-#[inline]
-pub(crate) fn change_gauge(
-    gauges: Option<&Gauges>,
-    field: usize,
-    change: GaugeChange,
-    number: Number,
-) -> Option<(u64, u64)> {
-    Some(gauges?.0.get(field)?.as_ref()?.apply(change, number))
 }
 
 thread_local! {

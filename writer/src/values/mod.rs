@@ -1,8 +1,10 @@
 //! What a server hands over: labels, numbers and guards. These are plain values.
 
 pub mod changes;
+pub mod extras;
 pub mod fields;
 pub mod gauge;
+pub mod histograms;
 pub mod labels;
 pub mod open_guards;
 pub mod outline;

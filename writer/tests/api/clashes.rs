@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shmstat::__derive::{Preparation, Shape, Values};
+use shmstat::__derive::{Preparation, Shape};
 use shmstat::{Definition, Handle, Selection};
 use shmstat_test_support::{alone, in_child};
 
@@ -33,12 +33,12 @@ impl Kind for Theirs {
         self.0.keep_only_gauges();
     }
 
-    fn prepare(&mut self, preparation: &mut Preparation) {
-        self.0.prepare(preparation);
+    fn amounts(&self, each: &mut dyn FnMut(usize, f64)) {
+        self.0.amounts(each);
     }
 
-    fn write(&self, values: Values) {
-        self.0.write(values);
+    fn apply(&mut self, preparation: &mut Preparation) -> bool {
+        self.0.apply(preparation)
     }
 
     fn read(values: &mut dyn Iterator<Item = &Value>) -> Option<HitsTotals> {

@@ -35,7 +35,7 @@ use crate::values::trie::Trie;
 pub struct MetricsRecorder {
     pub(super) id: u64,
     pub(super) segment: Segment,
-    buckets: Patterns<Vec<f64>>,
+    histograms: Patterns<Field>,
     combines: Patterns<Combine>,
     series_limits: Patterns<u32>,
     unit_suffixes: bool,
@@ -50,7 +50,7 @@ impl MetricsRecorder {
         Self {
             id: sys::unique(),
             segment: segment.clone(),
-            buckets: Patterns::new(),
+            histograms: Patterns::new(),
             combines: Patterns::new(),
             series_limits: Patterns::new(),
             unit_suffixes: false,
@@ -61,11 +61,19 @@ impl MetricsRecorder {
     }
 
     /// Sets the upper bounds of the histograms that match `pattern`, in place of [`DEFAULT_BUCKETS`].
-    pub fn buckets(mut self, pattern: &str, bounds: impl Into<Vec<f64>>) -> Result<Self, Error> {
-        let bounds = bounds.into();
-        let sample = Definition::new("any").field(Field::histogram("observed", bounds.clone()));
-        validate::validate(&sample)
-            .and_then(|()| self.buckets.add(pattern, bounds))
+    pub fn buckets(self, pattern: &str, bounds: impl Into<Vec<f64>>) -> Result<Self, Error> {
+        self.histogram(pattern, Field::histogram("observed", bounds))
+    }
+
+    /// Makes the histograms that match `pattern` exponential, so that there are no buckets to choose.
+    /// The usual `schema` is 3: see [`Field::schema`].
+    pub fn exponential(self, pattern: &str, schema: i8) -> Result<Self, Error> {
+        self.histogram(pattern, Field::exponential("observed").schema(schema))
+    }
+
+    fn histogram(mut self, pattern: &str, field: Field) -> Result<Self, Error> {
+        validate::validate(&Definition::new("any").field(field.clone()))
+            .and_then(|()| self.histograms.add(pattern, field))
             .map_err(|cause| Error::invalid(format!("buckets for {pattern:?}"), cause))?;
         Ok(self)
     }
@@ -125,12 +133,12 @@ impl MetricsRecorder {
     }
 
     fn field(&self, metric_type: MetricType, name: &str) -> Field {
-        match (metric_type, self.buckets.get(name)) {
+        match (metric_type, self.histograms.get(name)) {
             (MetricType::Counter, _) => Field::counter("total"),
             (MetricType::Gauge, _) => {
                 Field::gauge("value", *self.combines.get(name).unwrap_or(&Combine::Sum)).float()
             }
-            (MetricType::Histogram, Some(bounds)) => Field::histogram("observed", bounds.clone()),
+            (MetricType::Histogram, Some(field)) => field.clone(),
             (MetricType::Histogram, None) => Field::histogram("observed", DEFAULT_BUCKETS)
                 .exported_type(match self.naming {
                     Naming::Own => ExportedType::Natural,

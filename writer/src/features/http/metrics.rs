@@ -11,7 +11,8 @@ use crate::error::Error;
 use crate::local::late::Late;
 use crate::segment::default;
 use crate::segment::handle::Segment;
-use crate::values::fields::{Counter, Gauge, Histogram};
+use crate::values::fields::{Counter, Gauge};
+use crate::values::histograms::Histogram;
 
 /// In case a route function lets clients choose labels.
 const SERIES_LIMIT: u32 = 5000;
