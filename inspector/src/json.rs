@@ -6,8 +6,9 @@ use std::time::SystemTime;
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 use serde_json::{Value as Json, json};
-use shmstat_reader::{Field, KindSnapshot, SeriesSnapshot, Value};
+use shmstat_reader::{Field, FieldType, KindSnapshot, SeriesSnapshot, Value};
 
+use crate::distribution::Percentile;
 use crate::text;
 
 /// Prints `value` on one line.
@@ -65,10 +66,10 @@ pub fn float(value: impl Into<Option<f64>>) -> Json {
     }
 }
 
-pub fn value(value: &Value, field: &Field) -> Json {
-    match value {
-        Value::Unsigned(value) => json!(value),
-        Value::Signed(value) => json!(value),
+pub fn value(value: &Value, field: &Field, percents: &[f64]) -> Json {
+    let mut histogram = match value {
+        Value::Unsigned(value) => return json!(value),
+        Value::Signed(value) => return json!(value),
         Value::Histogram(buckets) => json!({
             "count": buckets.count(),
             "sum": float(buckets.sum),
@@ -77,14 +78,33 @@ pub fn value(value: &Value, field: &Field) -> Json {
             "p99": float(buckets.quantile(field.bounds(), 0.99)),
             "counts": buckets.counts,
         }),
-        _ => float(value.as_f64()),
-    }
+        Value::Exponential(buckets) => json!({
+            "count": buckets.count(),
+            "sum": float(buckets.sum),
+            "mean": float(buckets.mean()),
+            "p50": float(buckets.quantile(0.5)),
+            "p99": float(buckets.quantile(0.99)),
+            "schema": buckets.schema,
+            "positive": buckets.positive,
+            "negative": buckets.negative,
+            "zeros": buckets.zeros,
+        }),
+        _ => return float(value.as_f64()),
+    };
+    let percentile = |&percent: &f64| {
+        let Percentile { estimate, lower, upper } = Percentile::of(value, field, percent)?;
+        Some(
+            json!({ "percent": percent, "value": estimate, "lower": float(lower), "upper": float(upper) }),
+        )
+    };
+    histogram["percentiles"] = percents.iter().filter_map(percentile).collect();
+    histogram
 }
 
 /// Each value under its field's name.
-pub fn values(values: &[Value], fields: &[Field]) -> Json {
+pub fn values(values: &[Value], fields: &[Field], percents: &[f64]) -> Json {
     let pairs = fields.iter().zip(values);
-    pairs.map(|(f, v)| (f.name.clone(), value(v, f))).collect()
+    pairs.map(|(f, v)| (f.name.clone(), value(v, f, percents))).collect()
 }
 
 pub fn labels(kind: &KindSnapshot, series: &SeriesSnapshot) -> Json {
@@ -98,6 +118,6 @@ pub fn field(field: &Field) -> Json {
         "type": traits.name,
         "unit": field.unit,
         "help": field.help,
-        "bounds": traits.has_buckets.then(|| field.bounds()),
+        "bounds": matches!(field.field_type, FieldType::Histogram { .. }).then(|| field.bounds()),
     })
 }

@@ -8,6 +8,7 @@
 
 mod admin;
 mod commands;
+mod distribution;
 mod json;
 mod merge;
 mod select;

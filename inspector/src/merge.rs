@@ -40,6 +40,8 @@ fn merge_series(fields: &[Field], group: &[SeriesSnapshot]) -> SeriesSnapshot {
         merged.unsettled |= series.unsettled;
         merged.text.take_if(|text| series.text.as_ref() != Some(text));
     }
+    merged.exemplars = group.iter().flat_map(|series| series.exemplars.clone()).collect();
+    merged.exemplars.sort_by(|a, b| a.field.cmp(&b.field).then(a.value.total_cmp(&b.value)));
     let mut by_process = BTreeMap::<_, (Share, Vec<_>)>::new();
     for share in group.iter().flat_map(|series| &series.shares) {
         match by_process.entry(share.process.attach_id) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use shmstat_reader::{Buckets, Field, Value};
+use shmstat_reader::{Field, Value};
 
 /// Three significant digits, or all of those before the point.
 pub fn number(value: f64) -> String {
@@ -81,19 +81,9 @@ pub fn value(value: &Value, unit: &str) -> String {
         Value::Unsigned(count) if !scaled => count.to_string(),
         Value::Signed(count) if !scaled => count.to_string(),
         Value::Histogram(buckets) => buckets.count().to_string(),
+        Value::Exponential(buckets) => buckets.count().to_string(),
         _ => value.as_f64().map(|n| quantity(n, unit)).unwrap_or_default(),
     }
-}
-
-/// A histogram's mean, median and 99th percentile. Above the last bound, only that is known.
-pub fn distribution(buckets: &Buckets, field: &Field) -> [String; 3] {
-    let (bounds, unit) = (field.bounds(), &field.unit);
-    let quantile = |q| match buckets.quantile(bounds, q)? {
-        f64::INFINITY => Some(format!(">{}", quantity(*bounds.last()?, unit))),
-        estimate => Some(quantity(estimate, unit)),
-    };
-    let mean = buckets.mean().map(|mean| quantity(mean, unit));
-    [mean, quantile(0.5), quantile(0.99)].map(Option::unwrap_or_default)
 }
 
 /// `1 kind`, `2 kinds`.

@@ -15,6 +15,7 @@ use shmstat_layout::memory::identity::{Identity, Life};
 use shmstat_layout::memory::simulated::Access;
 use shmstat_layout::memory::word::Word;
 use shmstat_layout::model::definition::{Definition, Field};
+use shmstat_layout::model::exponential::{Bucket, DEFAULT_SCHEMA};
 use shmstat_layout::model::fault::Result;
 use shmstat_layout::model::key::Key;
 use shmstat_layout::model::shape::Shape;
@@ -248,7 +249,13 @@ fn die(word: usize) {
 }
 
 pub fn values(values: &[Value]) -> String {
-    let show = |value: &Value| value.as_f64().map_or("-".into(), |number| number.to_string());
+    let show = |value: &Value| match value.as_exponential() {
+        Some(buckets) => {
+            Vec::from_iter(buckets.ranges().map(|(_, upper, count)| format!("{upper}×{count}")))
+                .join("+")
+        }
+        None => value.as_f64().map_or("-".into(), |number| number.to_string()),
+    };
     values.iter().map(show).collect::<Vec<_>>().join(",")
 }
 
@@ -273,7 +280,12 @@ impl Process {
 
     /// As a writer that takes only free blocks, and so neither folds nor grows the file.
     pub fn frugal(self) -> Writer<'static> {
-        self.writer.resigned_to(Resigned { slots: true, headroom: true, memory: true })
+        self.writer.resigned_to(Resigned {
+            slots: true,
+            headroom: true,
+            memory: true,
+            format: false,
+        })
     }
 
     /// Its pid is its attach id.
@@ -390,6 +402,26 @@ impl Entry<'_> {
     /// Adds to every field.
     pub fn add(self, amount: u64) {
         self.update(|values| (0..self.user.shape.width).for_each(|at| values.add(at, amount)));
+    }
+
+    /// Adds one to the first field, and to the bucket of `value` in the second, which is exponential.
+    pub fn observe(self, value: f64) {
+        let (writer, bucket) = (self.user.process.writer, Bucket::of(value, DEFAULT_SCHEMA));
+        let page =
+            self.user.registration.clone().page(writer, self.words, self.series.id(), 1, bucket);
+        let page = page.unwrap().unwrap();
+        self.update(|values| {
+            values.add(0, 1);
+            let count = page.count(bucket, values.copy());
+            count.set(count.get() + 1);
+        });
+    }
+
+    /// Gives the first field an exemplar.
+    pub fn exemplar(self, text: &str, value: f64) {
+        let added =
+            self.user.registration.exemplar(self.user.process.writer, self.series, 0, value, text);
+        assert_eq!(added, Ok(true));
     }
 
     /// The same words, for the series `label`, which must have taken over the id.

@@ -12,7 +12,7 @@ use shmstat_reader::{
 use super::stats::{label_list, label_order};
 use crate::select::Selection;
 use crate::table::{Column, Table};
-use crate::{json, source, text, units};
+use crate::{distribution, json, source, text, units};
 
 /// Show what changed between two snapshots, and how fast
 #[derive(clap::Args)]
@@ -117,8 +117,7 @@ fn changes(kind: &KindDifference) -> Table {
                 continue;
             }
             let before = before.map(|(field, value)| units::value(value, &field.unit));
-            let buckets = diff.change.as_buckets();
-            let distribution = buckets.map(|buckets| units::distribution(buckets, field));
+            let distribution = distribution::cells(&diff.change, field, &distribution::USUAL);
             let added = series.before.is_none().then_some("new");
             let note = diff.interruption.map(|cause| describe(cause).0).or(added);
             let cells = [
@@ -129,7 +128,7 @@ fn changes(kind: &KindDifference) -> Table {
                 signed(units::value(&diff.change, &field.unit)),
                 rate(field, diff).unwrap_or_default(),
             ];
-            let cells = cells.into_iter().chain(distribution.unwrap_or_default());
+            let cells = cells.into_iter().chain(distribution);
             table.row(cells.chain(note.map(String::from)));
         }
     }
@@ -205,9 +204,9 @@ fn write_json(out: &mut dyn Write, ends: [&Snapshot; 2], diff: &Difference) -> i
 fn series_json(kind: &KindDifference, series: &SeriesDifference) -> Json {
     let fields = fields(kind, series).map(|(field, before, after, diff)| {
         let row = json!({
-            "before": before.map(|(field, value)| json::value(value, field)),
-            "after": json::value(after, field),
-            "change": json::value(&diff.change, field),
+            "before": before.map(|(field, value)| json::value(value, field, &distribution::USUAL)),
+            "after": json::value(after, field, &distribution::USUAL),
+            "change": json::value(&diff.change, field, &distribution::USUAL),
             "rate": json::float(diff.rate()),
             "interruption": diff.interruption.map(|cause| describe(cause).0),
         });

@@ -8,7 +8,7 @@ use shmstat_reader::{Field, KindSnapshot, SeriesSnapshot, Snapshot, Value};
 
 use crate::select::{self, Selection};
 use crate::table::{Column, Table};
-use crate::{json, merge, source, text, units};
+use crate::{distribution, json, merge, source, text, units};
 
 /// Show the totals of each kind
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Args {
     /// Show at most this many series of each kind
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// Which percentiles of each histogram to show
+    #[arg(long, value_name = "PERCENT", value_delimiter = ',', default_value = "50,99", value_parser = distribution::parse_percent)]
+    percentiles: Vec<f64>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -42,14 +45,14 @@ impl Args {
         self.group(&mut snapshot.kinds)?;
         self.order(&mut snapshot.kinds)?;
         if self.json {
-            return Ok(write_json(out, &snapshot, self.per_process)?);
+            return Ok(write_json(out, &snapshot, self.per_process, &self.percentiles)?);
         }
         if snapshot.kinds.is_empty() {
             text::warn("there are no series to show");
         }
         for (index, kind) in snapshot.kinds.iter().enumerate() {
             write!(out, "{}", if index > 0 { "\n" } else { "" })?;
-            write_kind(out, &snapshot, kind, self.per_process)?;
+            write_kind(out, &snapshot, kind, self.per_process, &self.percentiles)?;
         }
         Ok(())
     }
@@ -81,9 +84,13 @@ impl Args {
             kind.series.sort_by(label_order);
             let field = self.sort.as_ref();
             if let Some(field) = field.and_then(|name| kind.definition.field_index(name)) {
-                let size = |series: &SeriesSnapshot| match &series.total[field] {
-                    Value::Histogram(buckets) => buckets.sum,
-                    value => value.as_f64().unwrap_or(f64::NEG_INFINITY),
+                let size = |series: &SeriesSnapshot| {
+                    let value = &series.total[field];
+                    value
+                        .count_and_sum()
+                        .map(|(_, sum)| sum)
+                        .or(value.as_f64())
+                        .unwrap_or(f64::NEG_INFINITY)
                 };
                 kind.series.sort_by(|a, b| size(b).total_cmp(&size(a)));
             }
@@ -103,6 +110,7 @@ pub fn write_kind(
     snapshot: &Snapshot,
     kind: &KindSnapshot,
     per_process: bool,
+    percents: &[f64],
 ) -> io::Result<()> {
     writeln!(out, "{}", text::safe(&heading(snapshot, kind)))?;
     let fields = &kind.definition.fields;
@@ -110,10 +118,15 @@ pub fn write_kind(
     let last = [Column::left("NOTE").optional(), Column::left("TEXT").optional().cut()];
     let columns = label_columns(kind).into_iter();
     let columns = columns.chain(process.map(Column::optional));
-    let mut table = Table::new(columns.chain(fields.iter().flat_map(value_columns)).chain(last));
+    let mut table = Table::new(
+        columns.chain(fields.iter().flat_map(|field| value_columns(field, percents))).chain(last),
+    );
     for series in &kind.series {
         let mut row = |process: [&str; 2], values: &[Value], last: [&str; 2]| {
-            let values = fields.iter().zip(values).flat_map(value_cells);
+            let values = fields
+                .iter()
+                .zip(values)
+                .flat_map(|(field, value)| value_cells(field, value, percents));
             let cells = label_cells(kind, series).into_iter();
             let cells = cells.chain(process.map(String::from)).chain(values);
             table.row(cells.chain(last.map(String::from)));
@@ -196,25 +209,30 @@ pub fn label_list(kind: &KindSnapshot, series: &SeriesSnapshot) -> String {
     Vec::from_iter(pairs.map(|(name, value)| format!("{name}={value}"))).join(",")
 }
 
-fn value_columns(field: &Field) -> Vec<Column> {
-    let title = units::title(field).to_uppercase();
-    let titles = match field.field_type.traits().has_buckets {
-        true => vec![title + ".COUNT", "MEAN".into(), "P50".into(), "P99".into()],
-        false => vec![title],
-    };
+fn value_columns(field: &Field, percents: &[f64]) -> Vec<Column> {
+    let mut titles = vec![units::title(field).to_uppercase()];
+    if field.field_type.traits().has_buckets {
+        titles[0] += ".COUNT";
+        titles.push("MEAN".into());
+        titles.extend(percents.iter().map(|percent| format!("P{percent}")));
+    }
     titles.into_iter().map(Column::right).collect()
 }
 
-fn value_cells((field, value): (&Field, &Value)) -> Vec<String> {
+fn value_cells(field: &Field, value: &Value, percents: &[f64]) -> Vec<String> {
     let mut cells = vec![units::value(value, &field.unit)];
     if field.field_type.traits().has_buckets {
-        let buckets = value.as_buckets();
-        cells.extend(buckets.map_or_else(Default::default, |b| units::distribution(b, field)));
+        cells.extend(distribution::cells(value, field, percents));
     }
     cells
 }
 
-fn write_json(out: &mut dyn Write, snapshot: &Snapshot, per_process: bool) -> io::Result<()> {
+fn write_json(
+    out: &mut dyn Write,
+    snapshot: &Snapshot,
+    per_process: bool,
+    percents: &[f64],
+) -> io::Result<()> {
     let kinds = snapshot.kinds.iter().map(|kind| {
         let definition = &kind.definition;
         let head = json!({
@@ -226,15 +244,28 @@ fn write_json(out: &mut dyn Write, snapshot: &Snapshot, per_process: bool) -> io
             "reset_at": json::time(kind.reset_at),
         });
         let series = kind.series.iter();
-        let series = series.map(move |series| series_json(kind, series, per_process));
+        let series = series.map(move |series| series_json(kind, series, per_process, percents));
         json::with_array(head, "series", json::Lazy(series))
     });
     let head = json!({ "taken_at": json::time(snapshot.taken_at) });
     json::write(out, &json::with_array(head, "kinds", json::Lazy(kinds)))
 }
 
-fn series_json(kind: &KindSnapshot, series: &SeriesSnapshot, per_process: bool) -> Json {
-    let values = |values| json::values(values, &kind.definition.fields);
+fn series_json(
+    kind: &KindSnapshot,
+    series: &SeriesSnapshot,
+    per_process: bool,
+    percents: &[f64],
+) -> Json {
+    let values = |values| json::values(values, &kind.definition.fields, percents);
+    let exemplars = series.exemplars.iter().map(|exemplar| {
+        json!({
+            "field": kind.definition.fields[exemplar.field].name,
+            "value": exemplar.value,
+            "at": json::time(exemplar.at),
+            "labels": Json::from_iter(exemplar.labels.iter().cloned()),
+        })
+    });
     let mut row = json!({
         "labels": json::labels(kind, series),
         "overflow": series.overflow,
@@ -245,6 +276,7 @@ fn series_json(kind: &KindSnapshot, series: &SeriesSnapshot, per_process: bool) 
         "total": values(&series.total),
         "live": values(&series.live),
         "exited": values(&series.exited),
+        "exemplars": Json::from_iter(exemplars),
     });
     if per_process {
         let shares = series.shares.iter().map(|share| {

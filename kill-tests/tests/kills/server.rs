@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use shmstat::{
-    Counter, Definition, Field, Gauge, Handle, Histogram, Kind, Labels, Maximum, Segment,
-    SegmentOptions,
+    Counter, Definition, ExponentialHistogram, Field, Gauge, Handle, Histogram, Kind, Labels,
+    Maximum, Segment, SegmentOptions,
 };
 use shmstat_test_support::in_child;
 
@@ -26,6 +26,8 @@ pub struct Jobs {
     pub time: Histogram,
     pub slowest: Maximum,
     pub running: Gauge,
+    /// It observes what `time` does.
+    pub spread: ExponentialHistogram,
 }
 
 impl Jobs {
@@ -33,6 +35,7 @@ impl Jobs {
     pub fn finish(&mut self, amount: u32) {
         self.done.add(amount.into());
         self.time.observe(amount.into());
+        self.spread.observe(amount.into());
         self.slowest.observe(amount.into());
     }
 }

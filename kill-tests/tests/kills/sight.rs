@@ -81,6 +81,12 @@ impl Sight {
             details.extend(series.shares.iter().map(|share| {
                 (format!("share of {}", name(share.process.pid)), describe(&fields, &share.values))
             }));
+            details.extend(series.exemplars.iter().map(|it| {
+                (
+                    format!("exemplar of {}", fields[it.field]),
+                    format!("{} {}", it.value, it.labels[0].1),
+                )
+            }));
             details.extend(series.text.clone().map(|text| ("text".into(), text)));
             // A kind's reset is timed before it happens, so it stands for that of each series.
             let resets = [
@@ -147,7 +153,14 @@ impl Sight {
     }
 }
 
+/// An exponential histogram is left out, once it has been found to agree with the fixed one.
 fn describe(fields: &[&str], values: &[Value]) -> String {
+    if let Some(spread) = values.iter().find_map(Value::as_exponential) {
+        let fixed = values.iter().find_map(Value::as_buckets).unwrap();
+        let most: f64 = spread.ranges().map(|(_, upper, count)| upper * count as f64).sum();
+        assert_eq!((spread.count(), spread.sum), (fixed.count(), fixed.sum), "{spread:?}");
+        assert!((fixed.sum..=1.1 * fixed.sum).contains(&most), "{spread:?}");
+    }
     let shown = fields.iter().zip(values).filter_map(|(field, value)| match value {
         Value::Absent | Value::Unsigned(0) => None,
         Value::Histogram(buckets) if buckets.count() == 0 && buckets.sum == 0.0 => None,

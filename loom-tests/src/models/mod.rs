@@ -5,6 +5,7 @@ mod folds;
 mod heap;
 mod history;
 mod kinds;
+mod pages;
 mod removals;
 mod resets;
 mod series;

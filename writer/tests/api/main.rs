@@ -6,6 +6,8 @@ mod clashes;
 mod counts;
 mod definitions;
 mod details;
+mod exemplars;
+mod exponential;
 mod gauges;
 mod guards;
 mod interleavings;

@@ -45,7 +45,9 @@ pub fn totals(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     };
     http.series.sort_by(stats::label_order);
     writeln!(out, "\nThe totals, now that every worker has gone (shmstat stats):")?;
-    stats::write_kind(out, snapshot, &http, false)
+    // The fixed buckets are there for dashboards.
+    http.definition.fields.retain(|field| field.bounds().is_empty());
+    stats::write_kind(out, snapshot, &http, false, &crate::distribution::USUAL)
 }
 
 /// Sets the client's count beside shmstat's. It is an error if shmstat has lost any.

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
-use shmstat::{Counter, Handle, Histogram, Kind, Labels, Segment, State, WaitEvent};
+use shmstat::{
+    Counter, ExponentialHistogram, Handle, Histogram, Kind, Labels, Segment, State, WaitEvent,
+};
 
 use super::child::{Child, POLL};
 use super::http;
@@ -34,8 +36,11 @@ pub struct Http {
     #[field(unit = "bytes")]
     response_bytes: Counter,
     /// Time from a complete request to its response.
-    #[field(unit = "seconds", buckets = LATENCY)]
-    latency: Histogram,
+    #[field(unit = "seconds", exported_name = "http_latency_native_seconds")]
+    latency: ExponentialHistogram,
+    /// The same, in fixed buckets.
+    #[field(unit = "seconds", buckets = LATENCY, exported_name = "http_latency_seconds")]
+    latency_fixed: Histogram,
 }
 
 pub struct Settings {
@@ -130,7 +135,9 @@ impl Server {
         self.http.update(Request { route, status }, |m| {
             m.requests.inc();
             m.response_bytes.add(body.len() as u64);
-            m.latency.observe_duration(started.elapsed());
+            let took = started.elapsed();
+            m.latency.observe_duration(took);
+            m.latency_fixed.observe_duration(took);
         });
         http::respond(stream, status, body)
     }

@@ -85,5 +85,5 @@ impl Shares {
 
 /// A number, or how many values a histogram has observed.
 pub fn count(value: &Value) -> Option<f64> {
-    value.as_buckets().map(|buckets| buckets.count() as f64).or(value.as_f64())
+    value.count_and_sum().map(|(count, _)| count as f64).or(value.as_f64())
 }

@@ -10,6 +10,7 @@ use shmstat_reader::{
 
 use super::Update;
 use crate::commands::stats::label_order;
+use crate::distribution;
 
 /// Enough for a chart across a wide screen.
 const MOST_POINTS: usize = 240;
@@ -168,7 +169,7 @@ impl Movement {
             return Self { trend: extend(total.as_f64(), &self.trend), ..Self::default() };
         }
         let rate = difference.rate();
-        let mean = difference.change.as_buckets().and_then(|buckets| buckets.mean());
+        let mean = distribution::mean(&difference.change);
         Self {
             trend: extend(rate, &self.trend),
             sum_trend: extend(mean.zip(rate).map(|(mean, rate)| mean * rate), &self.sum_trend),

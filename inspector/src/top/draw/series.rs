@@ -2,7 +2,7 @@
 
 use ratatui::text::Line;
 use shmstat_reader::combine::combination;
-use shmstat_reader::{Buckets, Combine, Field, Value};
+use shmstat_reader::{Combine, Exemplar, Field, Snapshot, Value};
 
 use super::graph::{self, bar, percent};
 use super::grid::{Cell, Column, Grid, fact};
@@ -11,7 +11,7 @@ use super::theme::*;
 use crate::commands::stats::label_list;
 use crate::top::collect::{FieldId, SeriesName, Shares, count, has_rate};
 use crate::top::state::State;
-use crate::units;
+use crate::{distribution, units};
 
 /// Shorter screens leave the chart to the sparkline.
 const HEIGHT_FOR_CHART: usize = 32;
@@ -64,8 +64,13 @@ pub fn page(
         let chart = graph::chart(&trend(field, movement, statistics.points), width, 5, label);
         section([span(title, TITLE).into()].into_iter().chain(chart).collect());
     }
-    if let Some(total) = series.total[id.field].as_buckets().filter(|total| total.count() > 0) {
-        section(histogram(field, movement.change.as_buckets(), total).lines(width));
+    let total = &series.total[id.field];
+    if total.count_and_sum().is_some_and(|(count, _)| count > 0) {
+        section(histogram(field, &movement.change, total).lines(width));
+    }
+    let exemplars = Vec::from_iter(series.exemplars.iter().filter(|it| it.field == id.field));
+    if !exemplars.is_empty() {
+        section(greatest(&exemplars, field, &statistics.snapshot).lines(width));
     }
     let shares = state.shares.as_deref().filter(|shares| shares.name == *name);
     section(
@@ -79,7 +84,7 @@ pub fn page(
 }
 
 /// From the first bucket that has ever been used to the last.
-fn histogram<'a>(field: &Field, change: Option<&Buckets>, total: &Buckets) -> Grid<'a> {
+fn histogram<'a>(field: &Field, change: &Value, total: &Value) -> Grid<'a> {
     let columns = [
         Column::number("BUCKET"),
         Column::number("INTERVAL"),
@@ -88,28 +93,38 @@ fn histogram<'a>(field: &Field, change: Option<&Buckets>, total: &Buckets) -> Gr
         Column::quantity("SHARE"),
         Column::graph(" ", 8, 50),
     ];
-    let used = |count: &u64| *count > 0;
-    let first = total.counts.iter().position(used).unwrap_or(0);
-    let last = total.counts.iter().rposition(used).unwrap_or(0);
+    let rows = distribution::rows(total, field);
+    let [recent, all] = [change, total].map(|value| distribution::counts_in(&rows, value, field));
     let bound = |bound: &f64| units::quantity(*bound, &field.unit);
-    let row = |bucket: usize| {
-        let name = match (field.bounds().get(bucket), field.bounds().last()) {
-            (Some(upper), _) => format!("≤{}", bound(upper)),
-            (None, Some(lower)) => format!(">{}", bound(lower)),
-            (None, None) => "all".into(),
+    let row = |(row, upper): (usize, &f64)| {
+        let name = match field.bounds().last() {
+            _ if upper.is_finite() => format!("≤{}", bound(upper)),
+            Some(lower) => format!(">{}", bound(lower)),
+            None => "all".into(),
         };
-        let count_and_bar = |buckets: Option<&Buckets>| {
-            let counts = buckets.map_or(&[][..], |buckets| &buckets.counts);
-            let (count, most) =
-                (counts.get(bucket).unwrap_or(&0), counts.iter().max().unwrap_or(&0));
-            let style = if *count > 0 { PLAIN } else { FAINT };
-            (Cell::new(count.to_string(), style), bar_cell(*count as f64 / *most as f64))
+        let count_and_bar = |counts: &[u64]| {
+            let (count, most) = (counts[row], counts.iter().max().unwrap_or(&0));
+            let style = if count > 0 { PLAIN } else { FAINT };
+            (Cell::new(count.to_string(), style), bar_cell(count as f64 / *most as f64))
         };
-        let (recent, all) = (count_and_bar(change), count_and_bar(Some(total)));
-        let share = percent(total.counts[bucket] as f64 / total.count() as f64);
+        let share = percent(all[row] as f64 / count(total).unwrap_or_default());
+        let (recent, all) = (count_and_bar(&recent), count_and_bar(&all));
         vec![Cell::plain(name), recent.0, recent.1, all.0, Cell::plain(share), all.1]
     };
-    Grid::new(columns, (first..=last).map(row))
+    Grid::new(columns, rows.iter().enumerate().map(row))
+}
+
+/// The exemplars with the greatest values, which in a latency are those to look into.
+fn greatest<'a>(exemplars: &[&Exemplar], field: &Field, snapshot: &Snapshot) -> Grid<'a> {
+    let columns =
+        [Column::number("EXEMPLAR"), Column::number("AGO"), Column::text("LABELS", 20).wide()];
+    let row = |exemplar: &&Exemplar| {
+        let labels = exemplar.labels.iter().map(|(name, value)| format!("{name}={value}"));
+        let value = units::quantity(exemplar.value, &field.unit);
+        let ago = units::duration(snapshot.age(exemplar.at));
+        [value, ago, Vec::from_iter(labels).join(",")].map(Cell::plain).into()
+    };
+    Grid::new(columns, exemplars.iter().rev().take(3).map(row))
 }
 
 fn bar_cell(fraction: f64) -> Cell {
@@ -140,8 +155,9 @@ fn processes<'a>(shares: &Shares, position: usize) -> Grid<'a> {
             Cell::plain(units::value(value, &field.unit)),
             Cell::plain(per_second.map(|per_second| rate(per_second, field)).unwrap_or_default()),
         ];
-        let distribution = value.as_buckets().map(|buckets| units::distribution(buckets, field));
-        cells.extend(distribution.unwrap_or_default().map(Cell::plain));
+        cells.extend(
+            distribution::cells(value, field, &distribution::USUAL).into_iter().map(Cell::plain),
+        );
         if let Some(share) = count(value).zip(whole).map(|(part, whole)| part / whole) {
             cells.extend([Cell::plain(percent(share)), bar_cell(share)]);
         }

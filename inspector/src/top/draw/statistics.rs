@@ -10,7 +10,7 @@ use super::theme::*;
 use crate::commands::stats::label_list;
 use crate::top::collect::{FieldId, Movement, Statistics, blank};
 use crate::top::state::{Row, Sort};
-use crate::units;
+use crate::{distribution, units};
 
 pub fn grid<'a>(statistics: &Statistics, rows: &[Row]) -> Grid<'a> {
     let row = |row: &Row| match *row {
@@ -72,9 +72,8 @@ fn cells(
             rate_style,
         ),
     ];
-    let distribution =
-        movement.change.as_buckets().map(|change| units::distribution(change, field));
-    cells.extend(distribution.unwrap_or_default().map(|text| Cell::new(text, style)));
+    let distribution = distribution::cells(&movement.change, field, &distribution::USUAL);
+    cells.extend(distribution.into_iter().map(|text| Cell::new(text, style)));
     let points = trend(field, movement, statistics.points);
     cells.push(Cell::graph(move |width| graph::sparkline(&points, width)));
     cells

@@ -5,6 +5,7 @@ use shmstat_reader::{Field, KindSnapshot, Value};
 
 use super::{Filter, List, Row, Sort};
 use crate::commands::stats::label_list;
+use crate::distribution::{self, Percentile};
 use crate::top::collect::{FieldId, Movement, Statistics, blank, count, has_rate};
 
 /// How many series each field shows, even if the list then has to be scrolled.
@@ -87,17 +88,18 @@ fn first_in_order(
     series: &[usize],
     wanted: usize,
 ) -> impl Iterator<Item = usize> + use<> {
-    let bounds = statistics.field(id).bounds();
     let keys = |&series: &usize| {
         let (total, movement) =
             (count(statistics.total(id, series)), statistics.movement(id, series));
-        let buckets = movement.change.as_buckets();
+        let percentile = |percent| {
+            Percentile::of(&movement.change, statistics.field(id), percent).map(Percentile::size)
+        };
         let key = match list.sort {
             Sort::Name => Some(series as f64),
             Sort::Rate => movement.rate,
-            Sort::Mean => buckets.and_then(|buckets| buckets.mean()),
-            Sort::P50 => buckets.and_then(|buckets| buckets.quantile(bounds, 0.5)),
-            Sort::P99 => buckets.and_then(|buckets| buckets.quantile(bounds, 0.99)),
+            Sort::Mean => distribution::mean(&movement.change),
+            Sort::P50 => percentile(50.0),
+            Sort::P99 => percentile(99.0),
             _ => total,
         };
         (key, total, series)

@@ -46,6 +46,26 @@ fn register_a_fixed_kind() {
     });
 }
 
+/// An exemplar is a step after its update, so these updates add nothing.
+#[test]
+fn exemplars() {
+    Scenario::new(&|server, steps| {
+        let mail = server.jobs().series(MAIL);
+        steps.begin();
+        for trace in ["a", "b", "c"] {
+            mail.update_with_exemplar(&[("trace", trace)], |m| m.done.add(0));
+            steps.next();
+        }
+        steps.end();
+    })
+    .rivals(&[Rival::RemovesKinds])
+    .run(|seen| {
+        seen[0].expect_no("jobs{mail} exemplar of done");
+        seen[1].expect("jobs{mail} exemplar of done", "0 a");
+        seen[3].expect("jobs{mail} exemplar of done", "0 c");
+    });
+}
+
 #[test]
 fn redeploy() {
     Scenario::new(&|server, steps| {
