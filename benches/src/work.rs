@@ -1,6 +1,6 @@
 //! The kinds and values that several benchmarks record.
 
-use shmstat::{Counter, DEFAULT_BUCKETS, Histogram, Kind, Segment, Snapshot};
+use shmstat::{Counter, DEFAULT_BUCKETS, ExponentialHistogram, Histogram, Kind, Segment, Snapshot};
 
 /// A kind of one counter.
 #[derive(Kind)]
@@ -14,6 +14,14 @@ pub struct Several {
     pub requests: Counter,
     pub bytes: Counter,
     pub latency: Histogram,
+}
+
+/// The same fields, with an exponential histogram.
+#[derive(Kind)]
+pub struct Spread {
+    pub requests: Counter,
+    pub bytes: Counter,
+    pub latency: ExponentialHistogram,
 }
 
 impl Several {

@@ -8,6 +8,6 @@ mod harm;
 mod specimen;
 
 libfuzzer_sys::fuzz_target!(|plan: &[u8]| {
-    let segment = specimen::revive(&harm::damaged(plan));
+    let segment = specimen::revive(&harm::damaged(&harm::SPECIMEN, plan));
     harm::read_in_every_way(segment.file.path());
 });

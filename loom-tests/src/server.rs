@@ -10,7 +10,7 @@ use shmstat_layout::counts::totals::{self, KindTotals, Query, Scratch, SeriesTot
 use shmstat_layout::memory::access::Effort;
 use shmstat_layout::memory::access::Folded;
 use shmstat_layout::memory::access::{AttachId, Extent, Host, Resigned, View, Writer};
-use shmstat_layout::memory::header::Geometry;
+use shmstat_layout::memory::header::{Geometry, KNOWN_FORMAT};
 use shmstat_layout::memory::identity::{Identity, Life};
 use shmstat_layout::memory::simulated::Access;
 use shmstat_layout::memory::word::Word;
@@ -269,7 +269,7 @@ impl Process {
     /// Its pid and its thread's id are its attach id.
     pub fn claim_slot(self) -> Result<(usize, Slot<'static>)> {
         let pid = self.writer.id().get() as u32;
-        let identity = Identity { pid, ..Identity::default() };
+        let identity = Identity { pid, format: KNOWN_FORMAT as u8, ..Identity::default() };
         slot_table::claim(self.writer, identity, Tenant { thread_id: pid, ..Tenant::default() })
     }
 

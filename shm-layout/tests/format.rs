@@ -14,6 +14,7 @@ use shmstat_layout::memory::lease::Lease;
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::word::Word;
 use shmstat_layout::model::definition::{Definition, Field};
+use shmstat_layout::model::exponential::Bucket;
 use shmstat_layout::model::field_type::Combine;
 use shmstat_layout::model::field_type::Number;
 use shmstat_layout::model::key::Key;
@@ -29,8 +30,6 @@ use shmstat_layout::state::history::{self, BusySlot, Moment, PastActivity};
 use shmstat_layout::state::progress::Progress;
 use shmstat_layout::state::slot::Tenant;
 use shmstat_layout::state::slot_table;
-
-const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.txt");
 
 /// The first process to attach is dead, and time stands still.
 struct Fixed;
@@ -129,7 +128,45 @@ fn no_byte_has_moved() {
     let mut lease = Lease::for_sampling(live).unwrap();
     history::record(&mut lease, 4, &Moment { time: 0xc5, busy: 0xc6, idle: 0xc7, slots }).unwrap();
 
-    // Each run of words that are not zero, after its address.
+    compare(&words, "format-1.txt");
+}
+
+#[test]
+fn no_byte_of_a_page_or_an_exemplar_has_moved() {
+    let geometry = Geometry::new(0x1d, 0xc4ea7ed, 2 << 20, 4, 64);
+    let words: Vec<Word> = (0..geometry.max_words()).map(|_| Word::default()).collect();
+    geometry.write(&words);
+    let [dead, live] = [(); 2]
+        .map(|()| Writer::new(&words, &geometry, AttachId::take(&words).unwrap(), &Fixed, fold));
+    let definition = Definition::new("paged").field(Field::exponential("time"));
+    for writer in [dead, live] {
+        slot_table::claim(writer, Identity::default(), Tenant::default()).unwrap();
+        let (mut registration, mut key) =
+            (Registration::open(writer, &definition).unwrap(), Key::default());
+        registration.start_key(&mut key);
+        let series = registration.series(writer, &key, "").unwrap().unwrap();
+        let entry = registration.new_entry(writer, series.id()).unwrap().unwrap();
+        registration.refresh(writer, entry, series).unwrap();
+        for value in [3.0, -0.1, 0.0] {
+            let bucket = Bucket::of(value, 3);
+            let page = registration.page(writer, entry, series.id(), 0, bucket).unwrap().unwrap();
+            entry::update(entry, Shape::of(&definition.fields), |values| {
+                page.count(bucket, values.copy()).set(0xd1);
+                values.add(0, 0xd1);
+                values.add_float(1, value);
+            });
+        }
+        assert!(registration.exemplar(writer, series, 0, 3.0, "2:id1:7").unwrap());
+    }
+    assert_eq!(fold(live, Effort::Everything).unwrap().processes, 1);
+    let admin = Admin::new(live, Kind::find(*live, "paged").unwrap().unwrap()).unwrap().unwrap();
+    admin.restart_view(live.id()).unwrap();
+    compare(&words, "format-4.txt");
+}
+
+/// The file has each run of words that are not zero, after its address.
+fn compare(words: &[Word], file: &str) {
+    let golden = format!("{}/tests/{file}", env!("CARGO_MANIFEST_DIR"));
     let mut dump = String::new();
     for (address, word) in words.iter().enumerate().filter(|(_, word)| word.get() != 0) {
         if address == 0 || words[address - 1].get() == 0 {
@@ -139,9 +176,9 @@ fn no_byte_has_moved() {
     }
     let dump = format!("{}\n", dump.trim_start());
     if std::env::var_os("SHMSTAT_BLESS").is_some() {
-        std::fs::write(GOLDEN, &dump).unwrap();
+        std::fs::write(&golden, &dump).unwrap();
     }
-    let golden = std::fs::read_to_string(GOLDEN).unwrap();
+    let golden = std::fs::read_to_string(golden).unwrap();
     golden.lines().zip(dump.lines()).for_each(|(golden, now)| assert_eq!(now, golden));
     assert_eq!(dump.len(), golden.len());
 }

@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::process::{Command, ExitCode};
 
 use shmstat::{Counter, Definition, Field, Gauge, Kind, Labels, Segment};
-use shmstat_benches::work::{Lone, Several};
+use shmstat_benches::work::{Lone, Several, Spread};
 
 #[derive(Labels)]
 struct Request<'a> {
@@ -42,6 +42,10 @@ const CASES: &[Case] = &[
         let several = segment.register::<Several>().unwrap().series(());
         repeat(calls, move || several.update(|m| m.latency.observe(black_box(0.03))));
     }),
+    ("`observe`, held handle, exponential", 100, |segment, calls| {
+        let spread = segment.register::<Spread>().unwrap().series(());
+        repeat(calls, move || spread.update(|m| m.latency.observe(black_box(0.03))));
+    }),
     ("Add to a gauge, held handle", 59, |segment, calls| {
         let pool = segment.register::<Pool>().unwrap().series(());
         repeat(calls, move || pool.update(|m| m.busy.inc()));
@@ -55,7 +59,7 @@ const CASES: &[Case] = &[
         http.update(request("/"), |m| m.requests.inc());
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
     }),
-    ("`inc`, held handle, kind defined at run time", 158, |segment, calls| {
+    ("`inc`, held handle, kind defined at run time", 170, |segment, calls| {
         let definition = Definition::new("jobs").field(Field::counter("done"));
         let jobs = segment.register_definition(definition).unwrap().series(&[] as &[&str]);
         repeat(calls, move || jobs.update(|m| m.add(0, 1)));

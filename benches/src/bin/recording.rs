@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prometheus_client::metrics as client;
 use shmstat::{Counter, DEFAULT_BUCKETS, Handle, Kind, Labels, Segment};
-use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, latencies, snapshot, sum_of};
+use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, Spread, latencies, snapshot, sum_of};
 use shmstat_benches::{Contender, Timing, print_head, print_row, race};
 
 fn main() {
@@ -16,6 +16,7 @@ fn main() {
     increments(&facade);
     increments_beside_a_rival(&facade);
     observations(&facade);
+    exponential();
     requests(&facade);
     let (ours, peers) = look_ups(&facade, "/api/items/");
     let work = "Look up two string labels among 200 series, and `inc`";
@@ -156,6 +157,28 @@ fn observations(facade: &PrometheusHandle) {
     assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().latency.count(), timing.calls);
     assert_eq!(theirs.counts(facade), peers.map(|peer| peer.calls));
     print_row("`observe`, held handle, 14 bounds", timing, &peers);
+}
+
+fn exponential() {
+    let segment = Segment::unnamed().unwrap();
+    let ours = segment.register::<Spread>().unwrap().series(());
+    let fixed = segment.register::<Several>().unwrap().series(());
+    let config = client::histogram::NativeHistogramConfig::with_schema(3);
+    let native = client::histogram::Histogram::new_native(config);
+    let [timing, own, peer, traced] = race([
+        observing("", |value| ours.update(|m| m.latency.observe(value))),
+        observing("our own with 14 bounds", |value| fixed.update(|m| m.latency.observe(value))),
+        observing("prometheus-client's native one", |value| native.observe(value)),
+        observing("", |value| {
+            let trace = [("trace_id", "4bf92f3577b34da6a3ce929d0e0e4736")];
+            ours.update_with_exemplar(&trace, |m| m.latency.observe(value));
+        }),
+    ]);
+    let counted = Spread::totals(&snapshot(&segment), ()).unwrap().latency.count();
+    assert_eq!((counted, native.count()), (timing.calls + traced.calls, peer.calls));
+    print_row("`observe`, held handle, exponential", timing, &[peer]);
+    print_row("The same", timing, &[own]);
+    print_row("The same, with an exemplar", traced, &[Timing { name: "without", ..timing }]);
 }
 
 fn requests(facade: &PrometheusHandle) {

@@ -21,7 +21,7 @@ fn ps_stats_and_info_read_a_file_of_version_1() {
         &run(&["ps", VERSION_1, "--exited"]),
         "unexplained 1s active (db:query) GET /report",
     );
-    assert_row(&run(&["stats", VERSION_1]), "/cart 200 10 20KiB 10 150ms 62.5ms 955ms 2 750ms");
+    assert_row(&run(&["stats", VERSION_1]), "/cart 200 10 20KiB 10 150ms <100ms <1s 2 750ms");
     assert_row(&run(&["stats", VERSION_1]), "18446744073709551615 inf");
     assert_row(&run(&["info", VERSION_1]), "Exits 7 orderly, 1 unexplained");
     assert_eq!(run(&["check", VERSION_1]), "No damage found.\n");
@@ -143,7 +143,7 @@ fn a_bad_file_is_refused_with_its_cause_and_nothing_changes() {
     let cases = [
         (String::new(), "empty or cut off; use another copy"),
         (good[..good.len() / 2].into(), "cut off; use another copy"),
-        (good.replace("\"version\":1", "\"version\":2"), "version 2, and this shmstat reads"),
+        (good.replace("\"version\":1", "\"version\":3"), "version 3, and this shmstat reads"),
         (good.replace("20480", "20481"), "kind \"http\": its checksum does not match"),
         ("{\"name\": \"shop\"}".into(), "not a shmstat snapshot"),
     ];

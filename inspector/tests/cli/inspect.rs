@@ -85,9 +85,9 @@ fn stats_gives_exact_totals_in_human_units() {
     let expected = [
         "http: HTTP traffic.",
         "ROUTE STATUS REQUESTS LATENCY.COUNT MEAN P50 P99 OPEN FASTEST SLOWEST",
-        "/ 200 1 1 62.5ms 50ms 99ms - 62.5ms 62.5ms",
-        "/cart 200 2 2 281ms 100ms 982ms 1 62.5ms 500ms",
-        "/cart 500 2 2 2.12s 1s >1s 1 250ms 4s",
+        "/ 200 1 1 62.5ms <100ms <100ms - 62.5ms 62.5ms",
+        "/cart 200 2 2 281ms <100ms <1s 1 62.5ms 500ms",
+        "/cart 500 2 2 2.12s <1s >1s 1 250ms 4s",
         "",
         "jobs",
         "DONE",
@@ -134,7 +134,7 @@ fn by_merges_each_type_of_field_in_its_own_way() {
     let segment = place.open();
     let _worker = traffic(&segment);
     let by_route = run(&["stats", &place.segment, "http", "--by", "route"]);
-    assert_row(&by_route, "/cart 4 4 1.2s 550ms >1s 2 62.5ms 4s");
+    assert_row(&by_route, "/cart 4 4 1.2s <1s >1s 2 62.5ms 4s");
 
     let gauges = [("least", Combine::Min), ("most", Combine::Max), ("last", Combine::Latest)];
     let kind = Definition::new("disks").free_labels().series_limit(3);

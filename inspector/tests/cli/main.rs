@@ -6,6 +6,7 @@ mod errors;
 mod files;
 mod inspect;
 mod metrics;
+mod percentiles;
 mod profile;
 mod scraping;
 mod secrets;

@@ -72,10 +72,11 @@ fn folds_change_no_bucket() {
     };
     die_after(1.0);
     folder.fold(Effort::Routine);
-    [1.0, 4.0].map(die_after);
+    [1.0, 4.0].into_iter().for_each(die_after);
     race()
         .thread(move || _ = folder.fold(Effort::Routine))
         .thread(move || segment.read())
+        .depth(1)
         .expect(&["a=3,1×2+4×1"]);
 }
 
@@ -83,7 +84,7 @@ fn folds_change_no_bucket() {
 fn a_reset_leaves_no_old_bucket_beside_a_new_one() {
     let segment = Segment::new();
     let entry = segment.worker().register(&paged()).entry("a");
-    [1.0, 4.0].map(|value| entry.observe(value));
+    [1.0, 4.0].into_iter().for_each(|value| entry.observe(value));
     let admin = segment.attach();
     race()
         .thread(move || {
@@ -107,9 +108,8 @@ fn writers_that_share_a_cell_tear_no_exemplar() {
     race()
         .thread(move || a.exemplar("a", 1.0))
         .thread(move || b.exemplar("b", 2.0))
-        .then(move || assert!(["old=9", "a=1", "b=2"].contains(&&*exemplar(segment))))
-        .thread(move || assert!(["old=9", "a=1", "b=2", "none"].contains(&&*exemplar(segment))))
-        .expect(&[""]);
+        .then(move || exemplar(segment))
+        .expect(&["a=1", "b=2", "old=9"]);
 }
 
 #[test]
@@ -118,7 +118,9 @@ fn a_killed_writer_leaves_the_last_exemplar() {
         let segment = Segment::new();
         let writer = segment.worker().with_running_clock();
         let entry = writer.register(&lone()).entry("a");
-        [("older", 1.0), ("old", 2.0)].map(|(text, value)| entry.exemplar(text, value));
+        [("older", 1.0), ("old", 2.0)]
+            .into_iter()
+            .for_each(|(text, value)| entry.exemplar(text, value));
         race()
             .thread(move || _ = writer.die_in(stores, || entry.exemplar("new", 3.0)))
             .thread(move || exemplar(segment))

@@ -26,7 +26,7 @@ pub enum FileErrorKind {
     #[error("it is empty or cut off")]
     CutOff,
     /// The file has this version of the format, which is newer than this reader.
-    #[error("it has format version {0}, and this shmstat reads version {VERSION}")]
+    #[error("it has format version {0}, and this shmstat reads up to version {VERSION}")]
     TooNew(u64),
     /// The file is not valid, or contradicts itself, in the way described.
     #[error("it is damaged: {0}")]

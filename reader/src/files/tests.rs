@@ -99,7 +99,7 @@ fn an_inconsistent_file_is_refused_with_its_cause() {
     #[rustfmt::skip]
     let cases = [
         ("/format", json!("other"), "not a shmstat snapshot"),
-        ("/version", json!(2), "format version 2, and this shmstat reads version 1; upgrade"),
+        ("/version", json!(3), "format version 3, and this shmstat reads up to version 2; upgrade"),
         ("/version", json!("1"), "no valid version"),
         ("/taken_at", json!("noon"), "expected a time such as"),
         ("/taken_at", json!("1969-12-31T23:59:59Z"), "expected a time such as"),

@@ -11,7 +11,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::counts::pages::{self, Page};
+use crate::counts::pages;
 use crate::memory::access::Writer;
 use crate::memory::word::{Word, Words, clear, fence};
 use crate::memory::{optimistic, two_copy};
@@ -203,7 +203,7 @@ pub(crate) fn restart(
                 Some(schema) => {
                     clear(&field[..LINK]);
                     for page in pages::items(schema).each(*writer, field[LINK].get()) {
-                        Page::new(writer.writable(page?.1))?.empty();
+                        clear(writer.writable(page?.1));
                     }
                 }
                 None => clear(field),

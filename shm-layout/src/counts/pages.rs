@@ -11,11 +11,11 @@
 use std::ops::Range;
 
 use crate::memory::access::View;
-use crate::memory::word::{Word, clear};
+use crate::memory::word::Word;
 use crate::model::distribution::ExponentialBuckets;
 use crate::model::exponential::{Bucket, PAGE_BUCKETS, most_pages};
 use crate::model::fault::{Fault, Result};
-use crate::space::list::Items;
+use crate::space::list::{self, Items};
 
 /// The length of a page, with the first word of its item.
 pub(crate) const ITEM_WORDS: usize = 1 + 2 * PAGE_BUCKETS;
@@ -28,21 +28,24 @@ pub(crate) fn items(schema: i8) -> Items {
 
 /// One page of an entry, as its thread has it.
 #[derive(Clone, Copy)]
-pub struct Page<'a>(&'a [Word; 2 * PAGE_BUCKETS]);
+pub struct Page<'a>(&'a [Word; ITEM_WORDS]);
 
 impl<'a> Page<'a> {
+    /// From the whole of its item.
     pub(crate) fn new(words: &'a [Word]) -> Result<Self> {
         words.first_chunk().map(Self).ok_or(Fault::Damaged("a page is too short"))
+    }
+
+    /// The [key](Bucket::page_key) of its buckets.
+    #[inline(always)]
+    pub fn key(self) -> u32 {
+        list::key_in(self.0[0].get())
     }
 
     /// The count of `bucket`, which must be one of this page's, in one of the copies.
     #[inline(always)]
     pub fn count(self, bucket: Bucket, copy: usize) -> &'a Word {
-        &self.0[copy % 2 * PAGE_BUCKETS + bucket.within()]
-    }
-
-    pub(crate) fn empty(self) {
-        clear(self.0);
+        &self.0[1 + copy % 2 * PAGE_BUCKETS + bucket.within()]
     }
 }
 
@@ -163,9 +166,7 @@ impl Pages {
 
     /// The buckets that `handle` adds up to. Those that no value can fall in are damage, and left out.
     pub fn buckets(&self, handle: Handle, schema: i8, sum: f64) -> ExponentialBuckets {
-        let mut pages = self.total(handle);
-        pages.sort_unstable_by_key(|page| page.0 as i32);
-        let buckets = pages.into_iter().flat_map(|(key, counts)| {
+        let buckets = self.total(handle).into_iter().flat_map(|(key, counts)| {
             let counts = counts.into_iter().enumerate().filter(|&(_, count)| count > 0);
             counts.filter_map(move |(at, count)| Some((Bucket::in_page(key, at, schema)?, count)))
         });

@@ -154,7 +154,7 @@ impl ExponentialBuckets {
     pub(crate) fn of(schema: i8, sum: f64, buckets: impl Iterator<Item = (Bucket, u64)>) -> Self {
         let mut this = Self { sum, ..Self::new(schema) };
         for (bucket, count) in buckets {
-            match bucket.side {
+            match bucket.side() {
                 Side::Positive => this.positive.push((bucket.index(), count)),
                 Side::Negative => this.negative.push((bucket.index(), count)),
                 Side::Zero => this.zeros = count,

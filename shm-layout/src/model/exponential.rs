@@ -63,8 +63,9 @@ fn below(magnitude: f64, schema: i8) -> i32 {
         true => (3, SCHEMA_3[((bits & MANTISSA) >> 48) as usize]),
         false => (8, SCHEMA_8[((bits & MANTISSA) >> 43) as usize]),
     };
-    let (exponent, within) = ((bits >> 52) as i32 - 1023, ((bits & MANTISSA) + addend) >> 52);
-    ((exponent << finest) + within as i32) >> (finest - schema)
+    // The exponent is still there, above the bucket within its power of two.
+    let within = (bits.wrapping_add(addend) >> 52) - (bits >> 52);
+    ((((bits >> 52) << finest) + within) as i32 - (1023 << finest)) >> (finest - schema)
 }
 
 /// The greatest float in bucket `index`.
@@ -88,77 +89,82 @@ pub enum Side {
     Zero,
 }
 
-/// One bucket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Bucket {
-    /// See [`Side`].
-    pub side: Side,
-    /// Its index less one, so that a page of the default schema is one power of two.
-    below: i32,
-}
+/// One bucket: its side, the number of its page, and its position there, in one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bucket(u32);
+
+const SIDE_SHIFT: u32 = 20;
+/// Added to an index less one, so that a page of the default schema is one power of two. That of the
+/// negative side keeps the pages of `x` and `-x` apart in their low bits, which caches go by.
+const BIASES: [i32; 3] = [1 << 18, (1 << 18) + (1 << 7), 0];
 
 impl Bucket {
     /// The one for what is next to zero.
-    pub const ZERO: Self = Self { side: Side::Zero, below: 0 };
+    pub const ZERO: Self = Self::new(Side::Zero, 0);
+
+    #[inline(always)]
+    const fn new(side: Side, below: i32) -> Self {
+        Self(((side as u32) << SIDE_SHIFT).wrapping_add_signed(below + BIASES[side as usize]))
+    }
 
     /// That of a finite `value`.
     #[inline(always)]
     pub fn of(value: f64, schema: i8) -> Self {
         if value > ZERO_THRESHOLD {
-            return Self { side: Side::Positive, below: below(value, schema) };
+            return Self::new(Side::Positive, below(value, schema));
         }
         std::hint::cold_path();
         match value < -ZERO_THRESHOLD {
-            true => Self { side: Side::Negative, below: below(-value, schema) },
+            true => Self::new(Side::Negative, below(-value, schema)),
             false => Self::ZERO,
         }
     }
 
     /// The one with Prometheus's `index`, if a value can fall in it.
     pub fn at(side: Side, index: i32, schema: i8) -> Option<Self> {
-        indexes(schema).contains(&index).then(|| Self { side, below: index - 1 })
+        indexes(schema).contains(&index).then(|| Self::new(side, index - 1))
+    }
+
+    /// See [`Side`].
+    pub fn side(self) -> Side {
+        match self.0 >> SIDE_SHIFT {
+            0 => Side::Positive,
+            1 => Side::Negative,
+            _ => Side::Zero,
+        }
     }
 
     /// Prometheus's index.
     pub fn index(self) -> i32 {
-        self.below + 1
+        (self.0 % (1 << SIDE_SHIFT)) as i32 - BIASES[self.side() as usize] + 1
     }
 
     /// A value that falls in it.
     pub fn edge(self, schema: i8) -> f64 {
-        match self.side {
+        match self.side() {
             Side::Positive => upper_bound(self.index(), schema),
             Side::Negative => -upper_bound(self.index(), schema),
             Side::Zero => 0.0,
         }
     }
 
-    /// The number of its page, among those of its side.
-    #[inline(always)]
-    pub fn page(self) -> i32 {
-        self.below >> PAGE_BUCKETS.ilog2()
-    }
-
-    /// Its position in that page.
+    /// Its position in its page.
     #[inline(always)]
     pub fn within(self) -> usize {
-        self.below as usize % PAGE_BUCKETS
+        self.0 as usize % PAGE_BUCKETS
     }
 
-    /// What a segment calls its page.
-    pub(crate) fn page_key(self) -> u32 {
-        (self.page() << 2) as u32 | self.side as u32
+    /// What a segment calls its page. On each side, it rises with the index.
+    #[inline(always)]
+    pub fn page_key(self) -> u32 {
+        self.0 / PAGE_BUCKETS as u32
     }
 
     /// The bucket at `within` of the page with `key`, if there can be such a one.
     pub(crate) fn in_page(key: u32, within: usize, schema: i8) -> Option<Self> {
-        let page = i64::from(key as i32 >> 2);
-        let index = i32::try_from(page * PAGE_BUCKETS as i64 + within as i64 + 1).ok()?;
-        match key & 3 {
-            0 => Self::at(Side::Positive, index, schema),
-            1 => Self::at(Side::Negative, index, schema),
-            _ => (key == Self::ZERO.page_key() && within == 0).then_some(Self::ZERO),
-        }
+        let this = Self(key.checked_mul(PAGE_BUCKETS as u32)? + within as u32);
+        let is_possible = this.side() != Side::Zero && indexes(schema).contains(&this.index());
+        (is_possible || this == Self::ZERO).then_some(this)
     }
 }
 

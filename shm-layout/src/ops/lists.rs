@@ -41,7 +41,7 @@ impl Registration {
         let Some((address, item)) = self.room_for_page(writer)? else { return Ok(None) };
         item[0].set(list::item_header(key, first));
         entry::update(entry, self.shape, |values| values.set(link, address as u64));
-        Page::new(&item[1..]).map(Some)
+        Page::new(item).map(Some)
     }
 
     /// Gives the series' exited values that page, so that no fold ever needs memory.

@@ -26,6 +26,12 @@ pub(crate) fn item_header(key: u32, next: u64) -> u64 {
     u64::from(key) << 32 | next
 }
 
+/// The key in an item's first word.
+#[inline(always)]
+pub(crate) fn key_in(header: u64) -> u32 {
+    (header >> 32) as u32
+}
+
 impl Items {
     fn follow<'a>(
         self,
@@ -49,17 +55,19 @@ impl Items {
         head: u64,
     ) -> impl Iterator<Item = Result<(u32, Words<'a>)>> {
         let parts =
-            move |(_, item): (_, Words<'a>)| ((item.get(0) >> 32) as u32, item.part(1, self.words));
+            move |(_, item): (_, Words<'a>)| (key_in(item.get(0)), item.part(1, self.words));
         self.follow(view, head).map(move |item| item.map(parts))
     }
 
-    /// The item with `key`.
+    /// The item with `key`, with its first word.
     pub fn find<'a>(self, view: View<'a>, head: u64, key: u32) -> Result<Option<Words<'a>>> {
-        let found = self.each(view, head).find(|item| !item.is_ok_and(|item| item.0 != key));
+        let is_other = |&(_, item): &(_, Words)| key_in(item.get(0)) != key;
+        let found = self.follow(view, head).find(|item| !item.as_ref().is_ok_and(is_other));
         Ok(found.transpose()?.map(|item| item.1))
     }
 
-    /// The same in a list that all processes share, which gets one if it has none and `may_add`.
+    /// The own words of the item with `key`, in a list that all processes share. That gets one if it has
+    /// none and `may_add`.
     pub fn find_or_add<'a>(
         self,
         writer: Writer<'a>,
@@ -70,7 +78,7 @@ impl Items {
         retry(TRIES, || {
             let first = head(link.into());
             if let Some(item) = self.find(*writer, first, key)? {
-                return Ok(Try::Done(writer.writable(item)));
+                return Ok(Try::Done(&writer.writable(item)[1..]));
             }
             may_add()?;
             let item = heap::claim(writer, 1 + self.words, Use::Item)?;

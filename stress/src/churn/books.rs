@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use shmstat::{
-    Combine, Counter, Definition, Field, Gauge, Histogram, Kind, Labels, Maximum, Minimum,
+    Combine, Counter, Definition, ExponentialHistogram, Field, Gauge, Histogram, Kind, Labels,
+    Maximum, Minimum,
 };
 
 use super::ledger::{LANES, ROWS};
@@ -171,8 +172,9 @@ pub struct RowAndLane {
 
 /// One update changes every field, and `lanes` has a bucket for each lane. So all lanes share a
 /// series, yet each can be checked by itself, and the other fields follow from the buckets.
+/// In `spread`, a lane's bucket has four times its number as its index.
 macro_rules! shared_series {
-    ($($name:ident $(+ $extra:ident: $bounds:expr)?),*) => {$(
+    ($($name:ident $(with $spread:ident)? $(+ $extra:ident: $bounds:expr)?),*) => {$(
         #[derive(Kind)]
         #[kind(labels = Row)]
         pub struct $name {
@@ -184,6 +186,7 @@ macro_rules! shared_series {
             last: Maximum,
             last_negated: Minimum<f64>,
             weight: Counter,
+            $($spread: ExponentialHistogram,)?
         }
 
         impl $name {
@@ -192,6 +195,7 @@ macro_rules! shared_series {
                 self.updates.inc();
                 $(self.$extra.observe(0.0);)?
                 self.lanes.observe(lane as f64);
+                $(self.$spread.observe(0.99 * (lane as f64 / 2.0).exp2());)?
                 self.cost.add(cost(lane));
                 if let Some(bad) = bad_amount(number) {
                     self.cost.add(bad);
@@ -204,7 +208,7 @@ macro_rules! shared_series {
     )*};
 }
 
-shared_series!(Steady, Wide + extra: WIDE_BOUNDS, Reset, Removed);
+shared_series!(Steady, Wide with spread + extra: WIDE_BOUNDS, Reset with spread, Removed with spread);
 
 /// An amount that some updates also add to the float counter, and that must be refused.
 #[inline]

@@ -162,6 +162,13 @@ impl<'a> Fields<'a> {
             shown == expected,
             "updates, weight and sum are {shown:?}, and the buckets say {expected:?}"
         );
+        if let Some(spread) = self.get("spread").ok().and_then(Value::as_exponential) {
+            let expected = (0..).step_by(4).zip(lanes.counts.iter().copied());
+            ensure!(
+                expected.filter(|&(_, count)| count > 0).eq(spread.positive.iter().copied()),
+                "the exponential histogram has {spread:?}, and the fixed one {lanes:?}"
+            );
+        }
         Ok(())
     }
 

@@ -199,9 +199,9 @@ impl<K: Kind> Handle<K> {
     }
 
     #[inline(never)]
-    fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, changes: K) {
+    fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
         let (labels, mut update) =
-            (labels.values(), Collected(changes, |refused| self.0.count_refused(refused)));
+            (labels.values(), Collected(&mut changes, |refused| self.0.count_refused(refused)));
         if is_short(labels.as_ref())
             || !self.0.if_cached::<false>(labels.as_ref(), |to| update.apply(to))
         {
@@ -224,9 +224,8 @@ impl<K: Kind> Handle<K> {
         if exemplar.is_empty() {
             return self.update(labels, change);
         }
-        let mut update = Collected(ManuallyDrop::into_inner(collect(change)), |refused| {
-            self.0.count_refused(refused)
-        });
+        let mut changes = ManuallyDrop::into_inner(collect(change));
+        let mut update = Collected(&mut changes, |refused| self.0.count_refused(refused));
         self.0.look_up(labels.values().as_ref(), "", Some(exemplar), &mut update);
     }
 
@@ -280,8 +279,8 @@ impl<K: Kind> Series<K> {
 
     #[cold]
     #[inline(never)]
-    fn update_slowly(&self, changes: K) {
-        self.0.look_up(None, &mut Collected(changes, |refused| self.0.count_refused(refused)));
+    fn update_slowly(&self, mut changes: K) {
+        self.0.look_up(None, &mut Collected(&mut changes, |refused| self.0.count_refused(refused)));
     }
 
     /// See [`Handle::update_with_exemplar`].
@@ -289,18 +288,21 @@ impl<K: Kind> Series<K> {
         if exemplar.is_empty() {
             return self.update(change);
         }
-        let changes = ManuallyDrop::into_inner(collect(change));
+        let mut changes = ManuallyDrop::into_inner(collect(change));
         self.0.look_up(
             Some(exemplar),
-            &mut Collected(changes, |refused| self.0.count_refused(refused)),
+            &mut Collected(&mut changes, |refused| self.0.count_refused(refused)),
         );
     }
 }
 
 /// An update, and how to count the values that it refuses.
-struct Collected<K, F>(K, F);
+///
+/// It borrows, so that the slow path changes its argument in place. If that only read it, the compiler
+/// would pass it the hot path's own changes, and keep those in memory for it.
+struct Collected<'a, K, F>(&'a mut K, F);
 
-impl<K: Kind, F: Fn(u32)> Pending for Collected<K, F> {
+impl<K: Kind, F: Fn(u32)> Pending for Collected<'_, K, F> {
     fn has_gauges(&self) -> bool {
         self.0.changes_gauges()
     }
@@ -310,7 +312,7 @@ impl<K: Kind, F: Fn(u32)> Pending for Collected<K, F> {
     }
 
     fn apply(&mut self, to: Target) -> bool {
-        apply(&mut self.0, to, &self.1)
+        apply(self.0, to, &self.1)
     }
 }
 

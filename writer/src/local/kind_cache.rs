@@ -251,10 +251,11 @@ impl KindCache {
                 && let Some(Extra::Pages(pages)) = extras.0.get(field)
                 && let Some(schema) = self.definition.fields.get(field).and_then(schema_of)
                 && let bucket = Bucket::of(value, schema)
-                && pages.get(bucket).is_none()
+                && pages.search(bucket).is_none()
             {
                 let page = self.registration.page(writer, entry, id, field, bucket);
-                outcome = page.map(|page| page.map(|page| pages.insert(bucket, page)).is_some());
+                outcome = page.map(|page| page.map(|page| pages.insert(page)).is_some());
+                pages.search(bucket);
             }
         });
         outcome
@@ -331,7 +332,7 @@ impl KindCache {
                 let cell = cells.get(self.registration.kind(), column, series);
                 Extra::Gauge(GaugeRef { cell, shared_tickets: is_latest.then_some(tickets) })
             }
-            _ => schema_of(field).map_or(Extra::None, |_| Extra::Pages(PageMap::default())),
+            _ => schema_of(field).map_or(Extra::None, |schema| Extra::Pages(PageMap::new(schema))),
         };
         Ok(Some(Box::new(Extras(fields.iter().enumerate().map(extra).collect()))))
     }

@@ -1,6 +1,6 @@
 //! What a thread needs, beside its entry, to update a series: its gauges, and its pages of buckets.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use shmstat_layout::counts::pages::Page;
 use shmstat_layout::model::exponential::Bucket;
@@ -31,49 +31,81 @@ pub(crate) fn change_gauge(
     }
 }
 
-/// The page of an exponential histogram that has `bucket`, if this thread has used it.
+/// The pages of the exponential histogram `field`.
+#[inline(always)]
+pub(crate) fn pages<'a, 'b>(
+    extras: Option<&'a Extras<'b>>,
+    field: usize,
+) -> Option<&'a PageMap<'b>> {
+    match extras?.0.get(field)? {
+        Extra::Pages(pages) => Some(pages),
+        _ => None,
+    }
+}
+
+/// The page of that histogram that has `bucket`, if this thread has used it.
 #[inline(always)]
 pub(crate) fn page<'a>(
     extras: Option<&'a Extras>,
     field: usize,
     bucket: Bucket,
 ) -> Option<Page<'a>> {
-    match extras?.0.get(field)? {
-        Extra::Pages(pages) => pages.get(bucket),
-        _ => None,
-    }
+    let pages = pages(extras, field)?;
+    pages.recent(bucket).or_else(|| pages.search(bucket))
 }
 
-/// The pages of one histogram, for each side of zero.
-#[derive(Default)]
-pub(crate) struct PageMap<'a>(RefCell<[Window<'a>; 3]>);
+/// The pages of one histogram.
+pub(crate) struct PageMap<'a> {
+    /// A direct-mapped cache, for values that span 32 powers of two. Its length is a power of two.
+    lines: Box<[Cell<Option<Page<'a>>>]>,
+    rest: Box<Rest<'a>>,
+}
 
-/// A place for each page from the lowest that has been used to the highest.
 #[derive(Default)]
-struct Window<'a> {
-    first: i32,
-    pages: Box<[Option<Page<'a>>]>,
+struct Rest<'a> {
+    /// A line of its own, since zeros come beside values of any size.
+    zero: Cell<Option<Page<'a>>>,
+    /// In order of their keys.
+    all: RefCell<Vec<Page<'a>>>,
 }
 
 impl<'a> PageMap<'a> {
-    #[inline(always)]
-    pub fn get(&self, bucket: Bucket) -> Option<Page<'a>> {
-        let Window { first, pages } = &self.0.try_borrow().ok()?[bucket.side as usize];
-        *pages.get(bucket.page().wrapping_sub(*first) as u32 as usize)?
+    pub fn new(schema: i8) -> Self {
+        let lines = vec![Cell::new(None); 1 << (schema + 2).max(2)];
+        Self { lines: lines.into(), rest: Box::default() }
     }
 
-    pub fn insert(&self, bucket: Bucket, page: Page<'a>) {
-        let Ok(mut windows) = self.0.try_borrow_mut() else { return };
-        let (Window { first, pages }, number) = (&mut windows[bucket.side as usize], bucket.page());
-        let known =
-            if pages.is_empty() { number..number } else { *first..*first + pages.len() as i32 };
-        if !known.contains(&number) {
-            let wanted = known.start.min(number)..known.end.max(number + 1);
-            let old = |number: i32| {
-                known.contains(&number).then(|| pages[(number - known.start) as usize])?
-            };
-            (*first, *pages) = (wanted.start, wanted.map(old).collect());
+    #[inline(always)]
+    fn line(&self, key: u32) -> Option<&Cell<Option<Page<'a>>>> {
+        self.lines.get(key as usize & self.lines.len().wrapping_sub(1))
+    }
+
+    /// The hot path, which makes no call. It finds the page that was last [searched](Self::search) for.
+    #[inline(always)]
+    pub fn recent(&self, bucket: Bucket) -> Option<Page<'a>> {
+        match self.line(bucket.page_key())?.get() {
+            Some(page) if page.key() == bucket.page_key() => Some(page),
+            _ => {
+                std::hint::cold_path();
+                self.rest.zero.get().filter(|_| bucket == Bucket::ZERO)
+            }
         }
-        pages[(number - *first) as usize] = Some(page);
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn search(&self, bucket: Bucket) -> Option<Page<'a>> {
+        let all = self.rest.all.try_borrow().ok()?;
+        let page = all[all.binary_search_by_key(&bucket.page_key(), |page| page.key()).ok()?];
+        let line = if bucket == Bucket::ZERO { &self.rest.zero } else { self.line(page.key())? };
+        line.set(Some(page));
+        Some(page)
+    }
+
+    pub fn insert(&self, page: Page<'a>) {
+        if let Ok(mut all) = self.rest.all.try_borrow_mut() {
+            let at = all.partition_point(|known| known.key() < page.key());
+            all.insert(at, page);
+        }
     }
 }

@@ -41,7 +41,8 @@ impl Preparation<'_> {
 #[derive(Clone, Copy, Default)]
 pub struct Located<'a> {
     pub(crate) first: Option<(Page<'a>, Bucket)>,
-    pub(crate) extras: Option<&'a Extras<'static>>,
+    /// If there are further values.
+    pub(crate) more: Option<&'a Extras<'static>>,
 }
 
 /// A field's part of its kind.

@@ -9,7 +9,7 @@ use shmstat_reader::{Buckets, Combine, ExponentialBuckets, Field, Value};
 use smallvec::SmallVec;
 
 use crate::values::changes::{is_addable, write_exponential, write_observation};
-use crate::values::extras;
+use crate::values::extras::{self, Extras};
 use crate::values::fields::{Collector, Located, Position, Preparation, Sealed, float_plus};
 
 /// The values of one update. The first is apart, so that the compiler can drop the rest.
@@ -145,17 +145,22 @@ impl Collector for ExponentialHistogram {
         preparation: &Preparation<'a>,
         Position { index, schema, .. }: Position,
     ) -> Option<Located<'a>> {
-        let (extras, mut first) = (preparation.extras, None);
-        if let Some(value) = self.observed.first {
-            let bucket = Bucket::of(value, schema);
-            first = Some((extras::page(extras, index, bucket)?, bucket));
+        #[inline(never)]
+        fn locate_all(values: &[f64], extras: Option<&Extras>, field: usize, schema: i8) -> bool {
+            values
+                .iter()
+                .all(|&value| extras::page(extras, field, Bucket::of(value, schema)).is_some())
         }
-        if let Some(more) = &self.observed.more {
-            more.iter().try_for_each(|&value| {
-                extras::page(extras, index, Bucket::of(value, schema)).map(drop)
-            })?;
-        }
-        Some(Located { first, extras })
+        let (extras, Some(first)) = (preparation.extras, self.observed.first) else {
+            return Some(Located::default());
+        };
+        let bucket = Bucket::of(first, schema);
+        let page = match &self.observed.more {
+            None => extras::pages(extras, index)?.recent(bucket)?,
+            Some(more) => extras::page(extras, index, bucket)
+                .filter(|_| locate_all(more, extras, index, schema))?,
+        };
+        Some(Located { first: Some((page, bucket)), more: self.observed.more.as_ref().and(extras) })
     }
 
     #[inline(always)]
@@ -175,23 +180,25 @@ impl Collector for ExponentialHistogram {
     }
 
     #[inline(always)]
-    fn write(
-        &self,
-        values: Values,
-        Position { index, at, schema, .. }: Position,
-        located: Located,
-    ) {
+    fn write(&self, values: Values, position @ Position { at, .. }: Position, located: Located) {
         if let Some((page, bucket)) = located.first {
             let [in_bucket, count, sum] = self.prepared;
             page.count(bucket, values.copy()).set(in_bucket);
             values.set(at, count);
             values.set(at + 1, sum);
         }
-        if let Some(more) = &self.observed.more {
-            for &value in more {
-                write_exponential(values, located.extras, index, at, Bucket::of(value, schema), 1);
+        #[inline(never)]
+        fn write_all(all: &[f64], values: Values, extras: &Extras, position: Position) {
+            let Position { index, at, schema, .. } = position;
+            for &value in all {
+                write_exponential(values, Some(extras), index, at, Bucket::of(value, schema), 1);
                 values.add_float(at + 1, value);
             }
+        }
+        if let Some(extras) = located.more
+            && let Some(more) = &self.observed.more
+        {
+            write_all(more, values, extras, position);
         }
     }
 

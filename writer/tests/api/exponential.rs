@@ -187,7 +187,7 @@ fn a_share_counts_from_a_restarted_view() {
     let calls = segment.register::<Calls>().unwrap();
     let spread =
         |id| (0..1000).for_each(|at| calls.update(Id { id }, |m| m.fine.observe(1.03f64.powi(at))));
-    [1, 2].map(spread);
+    (1..=2).for_each(spread);
     segment.restart_view(segment.attach_id().unwrap()).unwrap();
     assert_tidy(&segment);
     calls.update(Id { id: 2 }, |m| [1.0, 0.5].into_iter().for_each(|value| m.fine.observe(value)));

@@ -341,3 +341,31 @@ fn statics_cost_nothing_without_a_segment_with_one_switched_off_or_in_a_task() {
         assert_eq!(http.series[0].total[0].as_u64(), Some(2 * 2 * (ROUNDS + 1)));
     });
 }
+
+#[test]
+fn known_powers_of_two_and_exemplars_cost_nothing() {
+    #[derive(Kind)]
+    struct Calls {
+        time: shmstat::ExponentialHistogram,
+    }
+    isolated(|| {
+        let shop = Shop::unnamed();
+        let calls = shop.segment.register::<Calls>().unwrap();
+        let dynamic = shop.segment.register_definition(Calls::definition()).unwrap().series(&[]);
+        let mut round = 0.0;
+        let mut observe = || {
+            // Other buckets of the same powers of two.
+            round += 0.009;
+            for value in [1e-9f64, 1.0, 1e6].map(|size| (size.log2().floor() + round).exp2()) {
+                calls.update((), |m| {
+                    [value, -value, 0.0].into_iter().for_each(|it| m.time.observe(it))
+                });
+                dynamic.observe(0, value);
+            }
+        };
+        assert_eq!(cost(&mut observe), Cost::Nothing);
+        let traced =
+            || calls.update_with_exemplar((), &[("trace_id", "abc")], |m| m.time.observe(1.0));
+        assert_eq!(cost_allowing(clock_call(), || traced), Cost::Nothing);
+    });
+}

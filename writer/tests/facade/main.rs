@@ -44,6 +44,7 @@ fn bad_settings_are_refused_with_their_cause() {
     for (refused, cause) in [
         (recorder().buckets("a", [2.0, 1.0]), "buckets for \"a\""),
         (recorder().buckets("*a*", [1.0]), "one * at most"),
+        (recorder().exponential("a", 9), "from -4 to 8"),
         (recorder().series_limit("a", u32::MAX), "series limit for \"a\""),
     ] {
         let refusal = refused.unwrap_err().to_string();

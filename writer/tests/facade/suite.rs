@@ -239,3 +239,18 @@ fn a_fork_beside_threads_that_make_new_metrics_goes_on_recording() {
         assert!(samples.len() == 300 && samples.iter().all(|line| line.ends_with("_total 3")));
     });
 }
+
+#[test]
+fn the_longest_pattern_says_whether_a_histogram_is_exponential() {
+    recording_with(
+        |recorder| recorder.exponential("*", 3)?.buckets("size*", [1.0]),
+        |segment| {
+            in_child(|| histogram!("wait").record(2.0));
+            histogram!("wait").record_many(0.5, 3);
+            histogram!("size").record(1.0);
+            let total = |name| segment.reader().series(name, &[]).unwrap().unwrap().series.total;
+            assert_eq!(total("wait")[0].as_exponential().unwrap().positive, [(-8, 3), (8, 1)]);
+            assert_eq!(total("size")[0].as_buckets().unwrap().counts, [1, 0]);
+        },
+    );
+}

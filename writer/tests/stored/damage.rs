@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use shmstat::reader::Error;
 use shmstat::{Definition, Field, Segment, Selection};
-use shmstat_test_support::{alone, heap};
+use shmstat_test_support::{alone, heap, in_child};
 
-use crate::harm::{self, HARM_BYTES};
+use crate::harm::{self, HARM_BYTES, SPECIMEN, Victim};
 use crate::specimen::{self, Revived};
 
 /// A case takes a few milliseconds. This only turns a hang into a failure.
@@ -16,14 +16,14 @@ const PATIENCE_SECONDS: u32 = 60;
 /// most, into a vector that doubles.
 const MOST_MEMORY: usize = 8;
 
-fn for_each_case(seeds: Range<u64>, mut test: impl FnMut(&Revived)) {
+fn for_each_case(victim: &Victim, seeds: Range<u64>, mut test: impl FnMut(&Revived)) {
     for seed in seeds {
         println!("seed {seed}");
         nix::unistd::alarm::set(PATIENCE_SECONDS);
         let mut random = fastrand::Rng::with_seed(seed);
         let mut plan = vec![0; HARM_BYTES << random.u8(..7)];
         random.fill(&mut plan);
-        test(&specimen::revive(&harm::damaged(&plan)));
+        test(&specimen::revive(&harm::damaged(victim, &plan)));
     }
 }
 
@@ -31,7 +31,7 @@ fn for_each_case(seeds: Range<u64>, mut test: impl FnMut(&Revived)) {
 fn a_reader_gives_a_snapshot_or_names_the_damage_in_bounded_time_and_memory() {
     alone(|| {
         let (mut causes, mut survivals) = (BTreeSet::new(), 0);
-        for_each_case(0..1500, |segment| {
+        for_each_case(&SPECIMEN, 0..1500, |segment| {
             let (errors, usage) = heap::measure(|| harm::read_in_every_way(segment.file.path()));
             assert!(usage.peak <= MOST_MEMORY * specimen::BYTES.len(), "{usage:?}");
             survivals += usize::from(errors.is_empty());
@@ -53,7 +53,7 @@ fn a_reader_gives_a_snapshot_or_names_the_damage_in_bounded_time_and_memory() {
 #[test]
 fn a_writer_neither_panics_nor_hangs() {
     alone(|| {
-        for_each_case(2000..3000, |revived| {
+        for_each_case(&SPECIMEN, 2000..3000, |revived| {
             let Ok(segment) = Segment::open(revived.file.path()) else { return };
             let many = Definition::new("many").label("id").field(Field::counter("count"));
             let redeployed =
@@ -70,5 +70,44 @@ fn a_writer_neither_panics_nor_hangs() {
             let _ = segment.remove(&Selection::kind("statements"));
             let _ = segment.fold();
         });
+    });
+}
+
+/// The stored specimen is older than pages and exemplars.
+#[test]
+fn lists_that_are_damaged_hang_neither_a_reader_nor_a_writer() {
+    alone(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("whole");
+        let record = |segment: &Segment| {
+            let http = Definition::new("http").label("route").field(Field::exponential("time"));
+            for (http, step) in segment
+                .register_definition(http)
+                .iter()
+                .flat_map(|http| (-4..4).map(move |step| (http, step)))
+            {
+                http.update_with_exemplar(&["/"], &[("trace", "1")], |m| m.observe(0, step));
+            }
+        };
+        let segment = Segment::options().max_size(2 << 20).create(&path).unwrap();
+        in_child(|| record(&segment));
+        segment.fold().unwrap();
+        record(&segment);
+        segment.restart_view(segment.attach_id().unwrap()).unwrap();
+        let bytes = std::fs::read(&path).unwrap();
+        let mut causes = BTreeSet::new();
+        for_each_case(&Victim::new(&bytes), 0..600, |revived| {
+            let (errors, usage) = heap::measure(|| harm::read_in_every_way(revived.file.path()));
+            assert!(usage.peak <= MOST_MEMORY * bytes.len(), "{usage:?}");
+            causes.extend(errors.into_iter().filter_map(|error| match error {
+                Error::Damaged { cause, .. } => Some(cause),
+                _ => None,
+            }));
+            if let Ok(segment) = Segment::open(revived.file.path()) {
+                record(&segment);
+                let _ = (segment.reset(&Selection::everything()), record(&segment), segment.fold());
+            }
+        });
+        assert!(causes.len() >= 6, "{causes:#?}");
     });
 }

@@ -15,20 +15,29 @@ pub const HARM_BYTES: usize = 12;
 /// These words have a checksum, so damage to them ends every reading at once.
 const CONSTANTS: usize = 32;
 
-static WORDS: LazyLock<Vec<u64>> = LazyLock::new(|| {
-    specimen::BYTES.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
-});
+/// A segment to damage.
+pub struct Victim {
+    words: Vec<u64>,
+    /// The words that are in use, and their neighbours. Most of a segment is zeros that nobody reads.
+    targets: Vec<usize>,
+}
 
-/// The words that are in use, and their neighbours. Most of a segment is zeros that nobody reads.
-static TARGETS: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    let used = (CONSTANTS..WORDS.len() - 1).filter(|&at| WORDS[at] != 0);
-    used.flat_map(|at| [at - 1, at, at + 1]).collect::<BTreeSet<_>>().into_iter().collect()
-});
+impl Victim {
+    pub fn new(bytes: &[u8]) -> Self {
+        let words =
+            Vec::from_iter(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
+        let used = (CONSTANTS..words.len() - 1).filter(|&at| words[at] != 0);
+        let targets = BTreeSet::from_iter(used.flat_map(|at| [at - 1, at, at + 1]));
+        Self { words, targets: targets.into_iter().collect() }
+    }
+}
 
-pub fn damaged(plan: &[u8]) -> Vec<u8> {
-    let (mut words, mut length) = (WORDS.clone(), specimen::BYTES.len());
+pub static SPECIMEN: LazyLock<Victim> = LazyLock::new(|| Victim::new(&specimen::BYTES));
+
+pub fn damaged(Victim { words: whole, targets }: &Victim, plan: &[u8]) -> Vec<u8> {
+    let (mut words, mut length) = (whole.clone(), whole.len() * 8);
     for &[sort, a, b, c, ref amount @ ..] in plan.as_chunks::<HARM_BYTES>().0 {
-        let target = |choice: u64| TARGETS[choice as usize % TARGETS.len()];
+        let target = |choice: u64| targets[choice as usize % targets.len()];
         let (at, amount) =
             (target(u32::from_le_bytes([a, b, c, 0]).into()), u64::from_le_bytes(*amount));
         let run = 1 + (amount >> 56) as usize;
@@ -42,15 +51,15 @@ pub fn damaged(plan: &[u8]) -> Vec<u8> {
                 words[at] = [0, u64::MAX, u64::MAX / 2, u32::MAX.into()][amount as usize % 4]
             }
             // These make links that lead to real records, and so loops.
-            160..208 => words[at] = WORDS[target(amount)],
+            160..208 => words[at] = whole[target(amount)],
             208..224 => words[at] = target(amount) as u64 / 8 * 8,
             224..240 => words.copy_within(target(amount)..target(amount) + run, at),
             240..254 => words[at..at + run].fill(0),
             254 => words[at % CONSTANTS] ^= amount,
-            255 => length = amount as usize % specimen::BYTES.len(),
+            255 => length = amount as usize % (whole.len() * 8),
         }
     }
-    let mut bytes = Vec::with_capacity(specimen::BYTES.len());
+    let mut bytes = Vec::with_capacity(whole.len() * 8);
     words.iter().for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
     bytes.truncate(length);
     bytes

@@ -33,8 +33,7 @@ fn counts(segment: &Segment, kind: &str) -> Vec<String> {
     let series = segment.reader().kind(kind).unwrap().unwrap().series;
     let mut counts = Vec::from_iter(series.iter().map(|series| {
         let value = &series.total[0];
-        let count =
-            value.as_buckets().map_or(value.as_f64(), |buckets| Some(buckets.count() as f64));
+        let count = value.count_and_sum().map(|(count, _)| count as f64).or(value.as_f64());
         format!("{} {}", series.labels.join(" "), count.unwrap())
     }));
     counts.sort();
@@ -71,10 +70,12 @@ fn one_line_counts_by_route_pattern_in_the_default_segment_once_there_is_one() {
                 "other /users/{id} 200 1"
             ]
         );
-        assert_eq!(
-            counts(&segment, "http_latency_seconds"),
-            ["GET  1", "GET /api/odd 1", "GET /users/{id} 2", "other /users/{id} 1"]
-        );
+        for kind in ["http_latency_seconds", "http_latency_native_seconds"] {
+            assert_eq!(
+                counts(&segment, kind),
+                ["GET  1", "GET /api/odd 1", "GET /users/{id} 2", "other /users/{id} 1"]
+            );
+        }
         assert_eq!((in_progress(&segment), rows(&segment)), (Some(0.0), vec![]));
     });
 }

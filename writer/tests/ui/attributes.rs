@@ -69,4 +69,16 @@ enum RenamedAsAWhole {
     Get,
 }
 
+#[derive(Kind)]
+struct TooFine {
+    #[field(schema = 9)]
+    latency: shmstat::ExponentialHistogram,
+}
+
+#[derive(Kind)]
+struct SchemaOfAFixedHistogram {
+    #[field(schema = 3)]
+    latency: shmstat::Histogram,
+}
+
 fn main() {}

@@ -73,6 +73,23 @@ fn a_series_opens_to_its_help_histogram_and_shares() {
 }
 
 #[test]
+fn an_exponential_series_opens_to_its_distribution_and_greatest_exemplars() {
+    let (mut shop, mut at) = (Shop::new(100, 31), Instant::now());
+    let calls = shmstat::Definition::new("calls")
+        .field(shmstat::Field::exponential("time").unit("seconds"));
+    let calls = shop.segment.register_definition(calls).unwrap();
+    for call in 1..=1000 {
+        let trace = format!("\x1b[2J{call}");
+        calls.update_with_exemplar(&[], &[("trace_id", &trace)], |m| {
+            m.observe(0, f64::from(call) / 1e6)
+        });
+    }
+    shop.tick();
+    shop.press("2/calls\n\n").read_shares(&mut at);
+    assert_picture("series-exponential", &mut shop);
+}
+
+#[test]
 fn without_colour_bands_have_patterns_and_no_cell_is_coloured() {
     let mut shop = Shop::new(80, 24);
     let coloured = |shop: &mut Shop| {
@@ -189,7 +206,7 @@ fn rates_and_percentiles_are_of_the_last_interval_and_sums_of_what_the_filter_ke
     shop.serve("/", 200, 6, 0.5);
     shop.serve("/cart", 200, 2, 0.5);
     shop.tick();
-    let expected = ["http.latency 1088 8/s 500ms 550ms 991ms", "route=/,status=200 786 6/s 500ms"];
+    let expected = ["http.latency 1088 8/s 500ms <1s <1s", "route=/,status=200 786 6/s 500ms"];
     assert_starts(shop.press("2/latency status=200\n").rows(), &expected);
     assert_starts(shop.press("\x1b/500\n").rows(), &["http.requests 1 0/s _____▇______"]);
     assert_starts(shop.press("i").rows(), &["Nothing matches"]);

@@ -23,6 +23,7 @@ use crate::segment::handle::Segment;
 /// |---|---|
 /// | `http_requests_total` | `method`, `route`, `status` |
 /// | `http_latency_seconds` | `method`, `route` |
+/// | `http_latency_native_seconds`, an exponential histogram | `method`, `route` |
 /// | `http_requests_in_progress` | |
 ///
 /// A request is counted before its client can have the response, and timed until the last of the body

@@ -1,9 +1,12 @@
-//! The layer's three kinds. They are defined exactly as Python's middleware defines them, so that
+//! The layer's kinds. They are defined exactly as Python's middleware defines them, so that
 //! workers in both languages share their totals.
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use once_cell::race::OnceBox;
 use shmstat_derive::{Kind, Labels};
 
 use crate::counts::kind::{Handle, Kind, Series};
@@ -12,10 +15,12 @@ use crate::local::late::Late;
 use crate::segment::default;
 use crate::segment::handle::Segment;
 use crate::values::fields::{Counter, Gauge};
-use crate::values::histograms::Histogram;
+use crate::values::histograms::{ExponentialHistogram, Histogram};
 
 /// In case a route function lets clients choose labels.
 const SERIES_LIMIT: u32 = 5000;
+/// In nanoseconds.
+const PAUSE: u64 = 1_000_000_000;
 
 #[derive(Labels)]
 pub(super) struct Answer<'a> {
@@ -24,7 +29,7 @@ pub(super) struct Answer<'a> {
     pub status: &'a str,
 }
 
-#[derive(Labels)]
+#[derive(Clone, Copy, Labels)]
 pub(super) struct Endpoint<'a> {
     pub method: &'a str,
     pub route: &'a str,
@@ -46,6 +51,14 @@ pub(super) struct Latency {
 }
 
 #[derive(Kind)]
+#[kind(name = "http_latency_native_seconds", labels = Endpoint, series_limit = SERIES_LIMIT)]
+pub(super) struct NativeLatency {
+    /// Time spent answering, in exponential buckets.
+    #[field(unit = "seconds")]
+    pub observed: ExponentialHistogram,
+}
+
+#[derive(Kind)]
 #[kind(name = "http_requests_in_progress", series_limit = SERIES_LIMIT)]
 pub(super) struct InProgress {
     /// Requests being answered.
@@ -57,16 +70,38 @@ pub(super) struct Metrics {
     pub requests: Handle<Requests>,
     pub latency: Handle<Latency>,
     pub in_progress: Series<InProgress>,
+    native_latency: OnceBox<Handle<NativeLatency>>,
+    namespace: Box<str>,
+    /// When to try to register that again.
+    next_try: AtomicU64,
 }
 
 impl Metrics {
     pub fn register(segment: &Segment, namespace: &str) -> Result<Self, Error> {
-        Ok(Self {
+        let this = Self {
+            native_latency: OnceBox::new(),
+            namespace: namespace.into(),
+            next_try: AtomicU64::new(0),
             segment: segment.clone(),
             requests: register(segment, namespace)?,
             latency: register(segment, namespace)?,
             in_progress: register::<InProgress>(segment, namespace)?.series(()),
-        })
+        };
+        this.native_latency(0);
+        Ok(this)
+    }
+
+    /// There is none while a worker of a release that lacks exponential histograms is attached. That is
+    /// so in the middle of an upgrade, and is no reason to count updates as dropped.
+    #[inline]
+    pub fn native_latency(&self, now: u64) -> Option<&Handle<NativeLatency>> {
+        let try_register = || {
+            let is_due = now >= self.next_try.load(Relaxed);
+            is_due.then(|| self.next_try.store(now + PAUSE, Relaxed))?;
+            self.segment.allow_exponential().then_some(())?;
+            register(&self.segment, &self.namespace).ok().map(Box::new)
+        };
+        self.native_latency.get_or_try_init(|| try_register().ok_or(())).ok()
     }
 }
 

@@ -122,9 +122,13 @@ impl Drop for Request {
             let has_panicked = self.tracker.has_panicked() || std::thread::panicking();
             self.count(if has_panicked { FAILED } else { CLIENT_LEFT });
         }
-        let seconds = sys::monotonic_clock().saturating_sub(self.began) as f64 / 1e9;
+        let now = sys::monotonic_clock();
+        let seconds = now.saturating_sub(self.began) as f64 / 1e9;
         let labels = Endpoint { method: self.method, route: self.route.as_str() };
         self.metrics.latency.update(labels, |m| m.observed.observe(seconds));
+        if let Some(latency) = self.metrics.native_latency(now) {
+            latency.update(labels, |m| m.observed.observe(seconds));
+        }
         if let Some(hold) = self.in_progress.take() {
             hold.release();
             // Publishes the value as it is now.
