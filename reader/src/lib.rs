@@ -30,7 +30,7 @@
 // | `files` | Snapshot files, behind the feature of that name |
 // | `sampling` | Profiles of where the time goes, behind the feature of that name |
 // | `usage` | CPU time and memory of the attached processes |
-// | `prometheus` | Prometheus text and OpenMetrics, behind the feature of that name |
+// | `prometheus` | Prometheus text, OpenMetrics and protobuf, behind the features `prometheus` and `protobuf` |
 
 mod cached;
 #[doc(hidden)]

@@ -3,9 +3,12 @@
 mod access;
 mod demo;
 mod errors;
+mod exponential_pages;
+mod exposing;
 mod files;
 mod inspect;
 mod metrics;
+mod native_scraping;
 mod profile;
 mod scraping;
 mod secrets;

@@ -18,7 +18,7 @@ use crate::support::*;
 const CONNECTIONS: u64 = 4;
 
 /// Whether the programs are on `PATH`. If not, the test is skipped aloud, or in CI fails.
-fn have(programs: &[&str]) -> bool {
+pub fn have(programs: &[&str]) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let is_missing = |name: &&&str| !env::split_paths(&path).any(|at| at.join(name).is_file());
     let Some(missing) = programs.iter().find(is_missing) else { return true };
@@ -29,21 +29,21 @@ fn have(programs: &[&str]) -> bool {
     false
 }
 
-fn start(program: &str, args: &[&str], stdin: Stdio) -> Running {
+pub fn start(program: &str, args: &[&str], stdin: Stdio) -> Running {
     let mut command = Command::new(program);
     command.args(args).stdin(stdin);
     Running::spawn(command, |_| ())
 }
 
 /// Polls gently, since each try makes work for other processes.
-fn patiently<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
+pub fn patiently<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
     eventually(what, || {
         thread::sleep(Duration::from_millis(100));
         ready()
     })
 }
 
-struct Prometheus {
+pub struct Prometheus {
     _process: Running,
     address: SocketAddr,
     _place: Place,
@@ -51,14 +51,20 @@ struct Prometheus {
 
 impl Prometheus {
     /// Returns once it has scraped every target.
-    fn scraping(targets: &[SocketAddr]) -> Self {
+    pub fn scraping(targets: &[SocketAddr]) -> Self {
+        Self::with("", json!({}), targets)
+    }
+
+    /// The same, with features switched on, and more settings for the job.
+    pub fn with(features: &str, mut job: Json, targets: &[SocketAddr]) -> Self {
         let place = Place::new();
-        let job = json!({ "job_name": "test", "static_configs": [{ "targets": targets }] });
+        (job["job_name"], job["static_configs"]) = (json!("test"), json!([{ "targets": targets }]));
         let config = json!({ "global": { "scrape_interval": "500ms" }, "scrape_configs": [job] });
         fs::write(place.path("config"), config.to_string()).unwrap();
         let args = [
             &format!("--config.file={}", place.path("config")),
             &format!("--storage.tsdb.path={}", place.path("data")),
+            &format!("--enable-feature={features}"),
             "--web.listen-address=127.0.0.1:0",
         ];
         let process = start("prometheus", &args, Stdio::null());
@@ -74,24 +80,24 @@ impl Prometheus {
         this
     }
 
-    fn ask(&self, path: &str) -> Json {
+    pub fn ask(&self, path: &str) -> Json {
         let answer: Json = serde_json::from_slice(&get(self.address, path, "").1).unwrap();
         assert_eq!(answer["status"], "success", "{answer}");
         answer["data"].clone()
     }
 
-    fn query(&self, query: &str) -> Vec<Json> {
+    pub fn query(&self, query: &str) -> Vec<Json> {
         let escaped = String::from_iter(query.bytes().map(|byte| format!("%{byte:02x}")));
         self.ask(&format!("/api/v1/query?query={escaped}"))["result"].as_array().unwrap().clone()
     }
 
-    fn numbers(&self, query: &str) -> Vec<f64> {
+    pub fn numbers(&self, query: &str) -> Vec<f64> {
         let number = |series: &Json| series["value"][1].as_str().unwrap().parse().unwrap();
         self.query(query).iter().map(number).collect()
     }
 
     /// That of a query for one number, or 0 while it has no answer.
-    fn number(&self, query: &str) -> f64 {
+    pub fn number(&self, query: &str) -> f64 {
         self.numbers(query).pop().unwrap_or_default()
     }
 }
@@ -214,7 +220,7 @@ fn prometheus_sees_no_reset_and_every_request_while_workers_are_recycled_and_kil
 }
 
 /// Prometheus asks the exporter for OpenMetrics, so this gives it text.
-fn serve_regardless(page: String) -> SocketAddr {
+pub fn serve_regardless(page: String) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {

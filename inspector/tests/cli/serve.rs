@@ -25,7 +25,7 @@ impl Listening {
     pub fn start(args: &[&str]) -> Self {
         let process = Running::start(&[args, &["--listen", "127.0.0.1:0"]].concat());
         let address = eventually("it says where it listens", || {
-            process.stdout().split_once("http://")?.1.split_once('/')?.0.parse().ok()
+            process.stdout().split_once("://")?.1.split_once('/')?.0.parse().ok()
         });
         Self { process, address }
     }
@@ -37,7 +37,7 @@ impl Listening {
     }
 }
 
-fn send(address: SocketAddr, request: &str) -> TcpStream {
+pub fn send(address: SocketAddr, request: &str) -> TcpStream {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
@@ -45,7 +45,7 @@ fn send(address: SocketAddr, request: &str) -> TcpStream {
 }
 
 /// What arrives until the server closes the connection, even if it does so abruptly.
-fn rest(mut stream: TcpStream) -> Vec<u8> {
+pub fn rest(mut stream: TcpStream) -> Vec<u8> {
     let mut bytes = Vec::new();
     if let Err(error) = stream.read_to_end(&mut bytes) {
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);

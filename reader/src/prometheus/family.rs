@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::labels::Labels;
-use crate::{Combine, Value, combine};
+use super::spelling;
+use crate::{Combine, Exemplar, Value, combine};
 
 pub const SEGMENT_LABEL: &str = "shmstat_segment";
 
@@ -19,6 +20,17 @@ pub enum MetricType {
     StateSet,
 }
 
+impl MetricType {
+    /// What the name of a sample that is one number adds to its family's.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Counter => "_total",
+            Self::Info => "_info",
+            _ => "",
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Sample {
     pub labels: Labels,
@@ -27,11 +39,18 @@ pub struct Sample {
     pub bounds: Option<Arc<[f64]>>,
     /// Whether they are spelled as Python does.
     pub of_python: bool,
+    pub exemplars: Vec<Exemplar>,
+}
+
+impl Sample {
+    pub fn bounds(&self) -> &[f64] {
+        self.bounds.as_deref().unwrap_or_default()
+    }
 }
 
 impl From<(Labels, Value)> for Sample {
     fn from((labels, value): (Labels, Value)) -> Self {
-        Self { labels, value, bounds: None, of_python: false }
+        Self { labels, value, bounds: None, of_python: false, exemplars: Vec::new() }
     }
 }
 
@@ -58,6 +77,22 @@ impl Family {
     /// Every name that it takes on a page.
     pub fn names(&self) -> impl Iterator<Item = String> {
         [""].iter().chain(self.suffixes).map(|suffix| format!("{}{suffix}", self.name))
+    }
+
+    /// Its unit, if that may be declared: a name has to end with it.
+    pub fn declared_unit(&self) -> Option<&str> {
+        let has_units = !matches!(self.metric_type, MetricType::Info | MetricType::StateSet);
+        let is_named = self.name.strip_suffix(&self.unit).is_some_and(|stem| stem.ends_with('_'));
+        (has_units && is_named && !self.unit.is_empty()).then_some(&self.unit)
+    }
+
+    /// How text writes its finite bounds.
+    pub fn spelling(&self) -> fn(f64) -> String {
+        match (self.verbatim, self.samples.iter().any(|sample| sample.of_python)) {
+            (true, _) => spelling::as_rust,
+            (_, true) => spelling::as_python,
+            _ => spelling::canonical,
+        }
     }
 
     /// Whether `other` is this very family, in another segment. Or it is verbatim, and two of the
@@ -97,6 +132,7 @@ impl Family {
                 && let Some(both) = combine::two(self.combine, first.value.clone(), &later.value)
             {
                 first.value = both;
+                first.exemplars.append(&mut later.exemplars);
             }
             same
         });

@@ -9,8 +9,10 @@ use shmstat_layout::model::verbatim;
 
 use super::family::{Family, MetricType, Sample};
 use super::labels::{Labels, Sheet};
-use super::python;
-use crate::{Combine, Definition, ExportedType, Field, KindSnapshot, SeriesSnapshot, Value};
+use super::{exemplars, python};
+use crate::{
+    Combine, Definition, Exemplar, ExportedType, Field, KindSnapshot, SeriesSnapshot, Value,
+};
 
 type Row<'a> = (Labels, &'a SeriesSnapshot);
 
@@ -88,18 +90,20 @@ fn samples(rows: &[Row], at: usize, field: &Field) -> Vec<Sample> {
     let bounds: Option<Arc<[f64]>> = traits.has_buckets.then(|| field.bounds().into());
     let of_python = python::is_histogram(field);
     let mut samples = Vec::with_capacity(rows.len());
-    let mut add = |labels: Labels, values: &[Value]| {
+    let mut add = |labels: Labels, values: &[Value], exemplars: &[Exemplar]| {
         if let Some(value) = values.get(at).filter(|value| **value != Value::Absent) {
             samples.push(Sample {
                 labels,
                 value: value.clone(),
                 bounds: bounds.clone(),
                 of_python,
+                exemplars: exemplars::of_field(exemplars, at),
             });
         }
     };
     if traits.combine != Combine::Each {
-        rows.iter().for_each(|(labels, series)| add(labels.clone(), &series.total));
+        rows.iter()
+            .for_each(|(labels, series)| add(labels.clone(), &series.total, &series.exemplars));
         return samples;
     }
     for (labels, series) in rows {
@@ -111,7 +115,7 @@ fn samples(rows: &[Row], at: usize, field: &Field) -> Vec<Sample> {
             let namespace = (holders[&process.pid] > 1)
                 .then(|| ("shmstat_pid_namespace", process.pid_namespace.to_string()));
             let pid = [("pid", process.pid.to_string())];
-            add(labels.with(pid.into_iter().chain(namespace)), &share.values);
+            add(labels.with(pid.into_iter().chain(namespace)), &share.values, &[]);
         }
     }
     samples

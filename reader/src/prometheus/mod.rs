@@ -1,34 +1,44 @@
-//! Prometheus text and OpenMetrics, for a server's own `/metrics`.
+//! Prometheus text, OpenMetrics and Prometheus's protobuf format, for a server's own `/metrics`.
 //!
 //! ```no_run
 //! use shmstat_reader::Reader;
-//! use shmstat_reader::prometheus::{Format, Page};
+//! use shmstat_reader::prometheus::Page;
 //!
 //! # let accept_header = "";
-//! let format = Format::negotiate(accept_header);
-//! let body = Page::read(&Reader::open("shop")?)?.encode(format);
-//! println!("Content-Type: {}\n\n{body}", format.content_type());
+//! let (content_type, body) = Page::read(&Reader::open("shop")?)?.respond(accept_header);
+//! println!("Content-Type: {content_type}\nContent-Length: {}", body.len());
 //! # Ok::<(), shmstat_reader::Error>(())
 //! ```
 //!
-//! `kinds` and `own` turn a snapshot into the families of `family`, with their `labels`, which `encode` writes.
-//! `spelling` writes a bucket's bound, and `python` first makes ordinary kinds of the Python package's.
+//! `kinds` and `own` turn a snapshot into the families of `family`, with their `labels` and `exemplars`,
+//! which `text` or `protobuf` writes. `classic` gives every histogram buckets with bounds, `spelling`
+//! writes a bound, and `python` first makes ordinary kinds of the Python package's.
 
-mod encode;
+mod classic;
+mod exemplars;
 mod family;
 mod format;
 mod kinds;
 mod labels;
 mod own;
+#[cfg(feature = "protobuf")]
+#[doc(hidden)]
+pub mod protobuf;
 #[doc(hidden)]
 pub mod python;
 #[doc(hidden)]
 pub mod spelling;
+mod text;
 
 use std::collections::HashMap;
 
 use family::Family;
 pub use format::Format;
+#[cfg(feature = "protobuf")]
+#[doc(hidden)]
+pub use format::Spelling;
+#[doc(hidden)]
+pub use format::Wire;
 use labels::Labels;
 
 use crate::{Error, Reader, Snapshot, Usage, Value};
@@ -108,12 +118,36 @@ impl Page {
         self
     }
 
-    /// The whole page.
+    /// The `Content-Type` and the body that answer a request with this `Accept` header.
+    ///
+    /// With the feature `protobuf`, that can be Prometheus's protobuf format, which alone has native
+    /// histograms. Otherwise it is what [`Format::negotiate`] chooses.
+    #[must_use]
+    pub fn respond(self, accept: &str) -> (&'static str, Vec<u8>) {
+        let wire = Wire::negotiate(accept);
+        (wire.content_type(), self.into_bytes(wire))
+    }
+
+    /// The whole page, in any form.
+    #[doc(hidden)]
+    pub fn into_bytes(self, wire: Wire) -> Vec<u8> {
+        match wire {
+            Wire::Text(format) => self.encode(format).into_bytes(),
+            #[cfg(feature = "protobuf")]
+            Wire::Protobuf(le) => {
+                let mut page = Vec::new();
+                self.finish().for_each(|family| protobuf::family(&mut page, &family, le));
+                page
+            }
+        }
+    }
+
+    /// The whole page, as text.
     pub fn encode(self, format: Format) -> String {
         let mut text = String::new();
         self.append_to(&mut text, format);
         if format == Format::OpenMetrics {
-            encode::end(&mut text);
+            text.push_str(text::END);
         }
         text
     }
@@ -121,9 +155,15 @@ impl Page {
     /// Adds the page to `text` without the `# EOF` that ends OpenMetrics, so that other collectors'
     /// text can follow.
     pub fn append_to(self, text: &mut String, format: Format) {
-        for family in without_collisions(self.families) {
-            encode::family(text, family, format);
-        }
+        self.finish().for_each(|family| text::family(text, &family, format));
+    }
+
+    fn finish(self) -> impl Iterator<Item = Family> {
+        without_collisions(self.families).into_iter().map(|mut family| {
+            family.settle();
+            classic::choose_bounds(&mut family.samples);
+            family
+        })
     }
 }
 

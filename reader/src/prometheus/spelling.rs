@@ -5,6 +5,12 @@ pub fn canonical(number: f64) -> String {
     spell(number, 1e6)
 }
 
+/// As Prometheus itself names a bucket. It has no negative zero.
+#[cfg(feature = "protobuf")]
+pub(super) fn as_prometheus(number: f64) -> String {
+    canonical(number + 0.0)
+}
+
 /// As Python's `prometheus_client` writes any number. It is later to give a negative one an exponent.
 pub fn as_python(number: f64) -> String {
     spell(number, if number < 0.0 { 1e16 } else { 1e6 })

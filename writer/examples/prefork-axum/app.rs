@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use shmstat::reader::prometheus::{Format, Page};
+use shmstat::reader::prometheus::Page;
 use shmstat::{FutureExt, HttpLayer, Reader, TaskSlot, WaitEvent};
 use tracing::{Instrument, info_span};
 
@@ -54,9 +54,13 @@ async fn block(Path(seconds): Path<u8>) {
     std::thread::sleep(Duration::from_secs(seconds.into()));
 }
 
-async fn metrics(State(reader): State<Reader>) -> Result<impl IntoResponse, (StatusCode, String)> {
+async fn metrics(
+    State(reader): State<Reader>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, (StatusCode, String)> {
     let failed =
         |error: shmstat::reader::Error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
-    let page = Page::read(&reader).map_err(failed)?.encode(Format::Text);
-    Ok(([(header::CONTENT_TYPE, Format::Text.content_type())], page))
+    let accept = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+    let (content_type, page) = Page::read(&reader).map_err(failed)?.respond(accept.unwrap_or(""));
+    Ok(([(header::CONTENT_TYPE, content_type), (header::VARY, "Accept")], page))
 }

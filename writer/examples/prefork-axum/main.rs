@@ -2,7 +2,7 @@
 //! gets `/metrics` answers for all of them.
 //!
 //! ```sh
-//! cargo run -p shmstat --example prefork-axum --features axum,prometheus,tracing -- 127.0.0.1:8080 web
+//! cargo run -p shmstat --example prefork-axum --features axum,protobuf,tracing -- 127.0.0.1:8080 web
 //! curl 127.0.0.1:8080/items/7 127.0.0.1:8080/report 127.0.0.1:8080/metrics
 //! curl 127.0.0.1:8080/block/5 & shmstat top web
 //! ```

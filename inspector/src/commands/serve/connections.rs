@@ -1,6 +1,7 @@
 //! Accepting clients, so that no number of slow ones holds up a scrape or uses up memory.
 //!
 //! A connection carries one request. At a limit it is the oldest that goes, never the newcomer.
+//! One that is still in its TLS handshake counts as one that has asked for nothing.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -14,9 +15,11 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::socket::{self, Backlog};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{self, JoinHandle};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use super::routes::Routes;
 use crate::stop::Stop;
@@ -25,6 +28,7 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// Once this much is on its way to newer clients, older ones are cut off.
 const MAX_UNSENT_BYTES: usize = 128 << 20;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);
 /// How long scrapes get to finish at a stop.
@@ -60,7 +64,12 @@ pub fn listen(listener: std::net::TcpListener) -> io::Result<TcpListener> {
     TcpListener::from_std(listener)
 }
 
-pub async fn serve(listener: TcpListener, routes: Arc<Routes>, stop: &Stop) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    routes: Arc<Routes>,
+    stop: &Stop,
+) {
     // Oldest first.
     let mut open = Vec::<Connection>::new();
     while !stop.requested() {
@@ -73,7 +82,8 @@ pub async fn serve(listener: TcpListener, routes: Arc<Routes>, stop: &Stop) {
                     close_one(&mut open);
                 }
                 let progress = Arc::default();
-                let task = task::spawn(converse(stream, routes.clone(), Arc::clone(&progress)));
+                let task =
+                    task::spawn(greet(stream, tls.clone(), routes.clone(), Arc::clone(&progress)));
                 open.push(Connection { task, progress });
             }
             // Out of descriptors or memory, which a connection gives back.
@@ -118,7 +128,23 @@ fn limit_unsent(open: &mut Vec<Connection>, limit: usize) {
     }
 }
 
-async fn converse(stream: TcpStream, routes: Arc<Routes>, progress: Arc<Progress>) {
+async fn greet(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    routes: Arc<Routes>,
+    progress: Arc<Progress>,
+) {
+    let Some(tls) = tls else { return converse(stream, routes, progress).await };
+    if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, tls.accept(stream)).await {
+        converse(stream, routes, progress).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Arc<Routes>,
+    progress: Arc<Progress>,
+) {
     let service = service_fn(|request| async {
         progress.asked.get_or_init(|| ());
         let response = routes.answer(request).await;

@@ -1,14 +1,17 @@
 //! `shmstat serve`
 //!
-//! `connections` accepts clients and keeps them within limits, and `routes` answers them with a page
-//! of every `target`. Threads of each target add up `cpu` time and `waits` between scrapes; the
-//! waits reach the request threads through `published`.
+//! `connections` accepts clients, with `tls` if that is asked for, and keeps them within limits.
+//! `routes` answers those that have the `credentials` with a page of every `target`. Threads of each
+//! target add up `cpu` time and `waits` between scrapes; the waits reach the request threads through
+//! `published`.
 
 mod connections;
 mod cpu;
+mod credentials;
 mod published;
 mod routes;
 mod target;
+mod tls;
 mod waits;
 
 use std::io::Write;
@@ -18,8 +21,8 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::source;
 use crate::stop::Stop;
+use crate::{source, text};
 use routes::Routes;
 use target::Target;
 
@@ -34,11 +37,16 @@ pub struct Args {
     /// Also sample what every slot waits for, 100 times a second
     #[arg(long)]
     sample: bool,
+    #[command(flatten)]
+    tls: tls::Args,
+    #[command(flatten)]
+    credentials: credentials::Args,
 }
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let stop = Stop::on_signals()?;
+        let (tls, credentials) = (self.tls.load()?, self.credentials.load()?);
         let mut targets = Vec::new();
         for (at, name) in self.segments.iter().enumerate() {
             ensure!(!self.segments[..at].contains(name), "segment {name:?} is given twice");
@@ -52,7 +60,13 @@ impl Args {
         let address = listener.local_addr()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { connections::listen(listener) })?;
-        writeln!(out, "Serving http://{address}/metrics")?;
+        if credentials.is_some() && tls.is_none() && !address.ip().is_loopback() {
+            text::warn(format_args!(
+                "without --tls-cert, credentials cross the network in the clear"
+            ));
+        }
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        writeln!(out, "Serving {scheme}://{address}/metrics")?;
         out.flush()?;
 
         thread::scope(|scope| {
@@ -60,8 +74,8 @@ impl Args {
                 scope.spawn(|| target.watch_cpu(&stop));
                 scope.spawn(|| target.watch_waits(&stop));
             }
-            let routes = Routes::new(Arc::clone(&targets));
-            runtime.block_on(connections::serve(listener, routes.into(), &stop));
+            let routes = Routes::new(Arc::clone(&targets), credentials);
+            runtime.block_on(connections::serve(listener, tls, routes.into(), &stop));
         });
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The answer to each request.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,9 +10,10 @@ use flate2::write::GzEncoder;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
-use shmstat_reader::prometheus::{Format, Page};
+use shmstat_reader::prometheus::{Page, Wire};
 use tokio::sync::Mutex;
 
+use super::credentials::Credentials;
 use super::target::Target;
 
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -22,16 +24,22 @@ type LastPage = Arc<Mutex<Option<(Instant, Bytes)>>>;
 
 pub struct Routes {
     targets: Arc<[Target]>,
-    /// For each format, plain and compressed.
-    last: [[LastPage; 2]; 2],
+    credentials: Option<Credentials>,
+    /// For each form, plain and compressed.
+    last: Mutex<HashMap<(Wire, bool), LastPage>>,
 }
 
 impl Routes {
-    pub fn new(targets: Arc<[Target]>) -> Self {
-        Self { targets, last: Default::default() }
+    pub fn new(targets: Arc<[Target]>, credentials: Option<Credentials>) -> Self {
+        Self { targets, credentials, last: Default::default() }
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Response<Bytes> {
+        if let Some(needed) = self.credentials.as_ref().filter(|it| !it.admit(request.headers())) {
+            let challenge = [(header::WWW_AUTHENTICATE, needed.challenge)];
+            let body = "The credentials are missing or wrong.\n".into();
+            return response(StatusCode::UNAUTHORIZED, PLAIN, body, challenge);
+        }
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         match request.uri().path() {
             "/metrics" | "/" if !is_read => {
@@ -49,12 +57,12 @@ impl Routes {
             let lines = request.headers().get_all(name).iter().flat_map(HeaderValue::to_str);
             Vec::from_iter(lines).join(",")
         };
-        let format = Format::negotiate(&list(header::ACCEPT));
+        let wire = Wire::negotiate(&list(header::ACCEPT));
         let gzip = accepts_gzip(&list(header::ACCEPT_ENCODING));
         let headers = [(header::VARY, "Accept, Accept-Encoding")].into_iter();
         let headers = headers.chain(gzip.then_some((header::CONTENT_ENCODING, "gzip")));
-        match self.page(format, gzip).await {
-            Ok(page) => response(StatusCode::OK, format.content_type(), page, headers),
+        match self.page(wire, gzip).await {
+            Ok(page) => response(StatusCode::OK, wire.content_type(), page, headers),
             Err(error) => {
                 response(StatusCode::INTERNAL_SERVER_ERROR, PLAIN, format!("{error}\n").into(), [])
             }
@@ -63,10 +71,10 @@ impl Routes {
 
     /// A page that was read after this call began. Requests that wait together share one, so however
     /// many there are, each waits for two readings at most.
-    async fn page(&self, format: Format, gzip: bool) -> io::Result<Bytes> {
+    async fn page(&self, wire: Wire, gzip: bool) -> io::Result<Bytes> {
         let asked = Instant::now();
-        let last = &self.last[usize::from(format == Format::Text)][usize::from(gzip)];
-        let mut last = Arc::clone(last).lock_owned().await;
+        let last = Arc::clone(self.last.lock().await.entry((wire, gzip)).or_default());
+        let mut last = last.lock_owned().await;
         match &*last {
             Some((began, page)) if *began > asked => return Ok(page.clone()),
             _ => *last = None,
@@ -77,8 +85,8 @@ impl Routes {
             let several = targets.len() > 1;
             let page =
                 targets.iter().fold(Page::new(), |page, target| target.add_to(page, several));
-            let text = page.encode(format).into_bytes();
-            let page = Bytes::from(if gzip { compress(&text)? } else { text });
+            let body = page.into_bytes(wire);
+            let page = Bytes::from(if gzip { compress(&body)? } else { body });
             *last = Some((began, page.clone()));
             Ok(page)
         };
