@@ -11,9 +11,11 @@ import prometheus_client
 from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Exemplar, Sample
 
-from . import _collect, _compat, _peer, _registries, _segment
+from . import _collect, _compat, _native, _peer, _registries, _segment
 from ._peer import DOTS, UNDERSCORES
+from ._registries import Gathered
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -22,35 +24,78 @@ ASGIApp = Callable[[Message, Receive, Send], Awaitable[None]]
 WSGIApp = Callable[[dict[str, Any], Any], Iterable[bytes]]
 
 _END = b"# EOF\n"
+_UNESCAPED = "allow-utf-8"
 
 
 def generate_latest(registry: Collector = REGISTRY, escaping: str = UNDERSCORES) -> bytes:
     """The registry's metrics as Prometheus text."""
-    return _page(registry, False, escaping=escaping)
+    return _text(_gather(registry), False, escaping=escaping)
 
 
 def generate_openmetrics(
     registry: Collector, escaping: str = UNDERSCORES, version: str = "1.0.0"
 ) -> bytes:
-    return _page(registry, True, escaping=escaping, version=version)
+    return _text(_gather(registry), True, escaping=escaping, version=version)
 
 
-def _page(registry: Collector, openmetrics: bool, **options: str) -> bytes:
-    others, ours = _registries.gather(registry)
-    strict, escaping = _compat.is_strict(), options["escaping"]
-    if ours or not strict:
+def _gather(registry: Collector) -> Gathered:
+    gathered = _registries.gather(registry)
+    if gathered.ours or not _compat.is_strict():
         _segment.warn_if_private()
+    return gathered
+
+
+def _is_written_natively(ours: _native.Reading, escaping: str) -> bool:
+    # Only shmstat's own layout escapes names, and only with underscores.
+    escapes = escaping == UNDERSCORES and not _compat.is_strict()
+    is_plain = escapes or (escaping != DOTS and ours.has_plain_names())
+    return is_plain and ours.greatest_bound() < _peer.SPELLED_ALIKE_BELOW
+
+
+def _text(gathered: Gathered, openmetrics: bool, **options: str) -> bytes:
+    others, ours = gathered
     if not ours:
         return _peer.encode(others, openmetrics, **options)
-    # Only shmstat's own layout escapes names, and only with underscores.
-    escapes = escaping == UNDERSCORES and not strict
-    is_plain = escapes or (escaping != DOTS and ours.has_plain_names())
-    if not is_plain or ours.greatest_bound() >= _peer.SPELLED_ALIKE_BELOW:
+    if not _is_written_natively(ours, options["escaping"]):
         return _peer.encode(others + _collect.families(ours), openmetrics, **options)
-    start = _peer.encode(others, openmetrics, **options)
+    start, strict = _peer.encode(others, openmetrics, **options), _compat.is_strict()
     if openmetrics:
         return b"".join([start.removesuffix(_END), ours.text(True, strict), _END])
     return start + ours.text(False, strict)
+
+
+def _protobuf(gathered: Gathered, accept: str, escaping: str) -> bytes | None:
+    """The series of the text page, with native histograms. None if text serves as well or better."""
+    others, ours = gathered
+    if not ours or escaping == DOTS or not (exponential := ours.exponential_names()):
+        return None
+    is_native = _is_written_natively(ours, escaping) and not _compat.is_strict()
+    rest = [] if is_native else _collect.families(ours)
+    samples = (sample for family in others + rest for sample in family.samples)
+    if not all(_is_sent_unchanged(sample, escaping) for sample in samples):
+        return None
+    if not is_native:
+        ours.select(exponential, False)
+        taken = ours.names()
+        others = others + [family for family in rest if family.name not in taken]
+    lines = [(it.documentation, it.type, [_line(one) for one in it.samples]) for it in others]
+    return ours.protobuf(accept, lines)
+
+
+def _is_sent_unchanged(sample: Sample, escaping: str) -> bool:
+    if getattr(sample, "native_histogram", None):
+        return False
+    labels = [*sample.labels, *(sample.exemplar.labels if sample.exemplar else ())]
+    names = [sample.name.replace(":", "_"), *labels]
+    return escaping == _UNESCAPED or all(name.isascii() and name.isidentifier() for name in names)
+
+
+def _line(sample: Sample) -> object:
+    def parts(of: Sample | Exemplar) -> tuple[object, ...]:
+        at = None if of.timestamp is None else float(of.timestamp)
+        return list(of.labels.items()), float(of.value), at
+
+    return sample.name, *parts(sample), parts(sample.exemplar) if sample.exemplar else None
 
 
 def _respond(
@@ -58,11 +103,15 @@ def _respond(
 ) -> tuple[list[tuple[str, str]], bytes]:
     """The headers and body of a page."""
     chosen, content_type = choose_encoder(accept)
-    is_openmetrics = content_type.startswith("application/openmetrics-text")
-    encode: Callable[..., bytes] = generate_openmetrics if is_openmetrics else generate_latest
+    options = {"escaping": UNDERSCORES, **getattr(chosen, "keywords", {})}
     if names := parse_qs(query).get("name[]"):
         registry = registry.restricted_registry(names)
-    body = encode(registry, **getattr(chosen, "keywords", {}))
+    gathered = _gather(registry)
+    protobuf_type = _native.Reading.protobuf_type(accept)
+    if protobuf_type and (body := _protobuf(gathered, accept, options["escaping"])) is not None:
+        content_type = protobuf_type
+    else:
+        body = _text(gathered, content_type.startswith("application/openmetrics-text"), **options)
     headers = [("Content-Type", content_type)]
     if gzip_accepted(encodings):
         # The usual level would take several times as long as the rest of the scrape.

@@ -8,8 +8,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use shmstat::reader::prometheus::python::{self, WORKERS};
-use shmstat::reader::prometheus::{Format, Page};
-use shmstat::reader::{KindSnapshot, SnapshotOptions, combine};
+use shmstat::reader::prometheus::{Format, Page, Wire, protobuf};
+use shmstat::reader::{FieldType, KindSnapshot, SnapshotOptions, combine};
 use shmstat::{Definition, Snapshot, Value};
 
 use crate::family::{Family, families};
@@ -43,6 +43,10 @@ impl Reader {
         }))
     }
 }
+
+type Pairs = Vec<(String, String)>;
+/// A sample of prometheus_client's: its name, labels, value, time and exemplar.
+type Line = (String, Pairs, f64, Option<f64>, Option<(Pairs, f64, Option<f64>)>);
 
 /// Kinds as a page shows them. Only the thread that made it uses it.
 #[pyclass(module = "shmstat._native")]
@@ -92,6 +96,56 @@ impl Reading {
             false => Page::new().kinds(&self.0).append_to(&mut page, format),
         });
         PyBytes::new(py, page.as_bytes())
+    }
+
+    /// The content type of the protobuf format, if `accept` prefers that.
+    #[staticmethod]
+    fn protobuf_type(accept: &str) -> Option<&'static str> {
+        let wire = Wire::negotiate(accept);
+        matches!(wire, Wire::Protobuf(_)).then(|| wire.content_type())
+    }
+
+    /// The kinds, after `others`: the help, type and samples of each of those families.
+    fn protobuf<'py>(
+        &self,
+        py: Python<'py>,
+        accept: &str,
+        others: Vec<(String, String, Vec<Line>)>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let wire @ Wire::Protobuf(le) = Wire::negotiate(accept) else {
+            return Err(PyValueError::new_err(format!("{accept:?} does not prefer protobuf")));
+        };
+        let plain = |(name, labels, value, at, exemplar)| protobuf::Plain {
+            name,
+            labels,
+            value,
+            at,
+            exemplar,
+        };
+        let mut page = Vec::new();
+        py.detach(|| {
+            for (help, word, lines) in others {
+                protobuf::plain(
+                    &mut page,
+                    &help,
+                    &word,
+                    lines.into_iter().map(plain).collect(),
+                    le,
+                );
+            }
+            page.extend(Page::new().kinds(&self.0).into_bytes(wire));
+        });
+        Ok(PyBytes::new(py, &page))
+    }
+
+    /// The names on a page of the exponential histograms.
+    fn exponential_names(&self) -> HashSet<String> {
+        let definitions = self.0.kinds.iter().map(|kind| &kind.definition);
+        let fields = definitions.flat_map(|it| it.fields.iter().map(move |field| (it, field)));
+        fields
+            .filter(|(_, field)| matches!(field.field_type, FieldType::Exponential { .. }))
+            .map(|(definition, field)| definition.exported_name(field))
+            .collect()
     }
 
     fn has_lacked_room(&self) -> bool {
