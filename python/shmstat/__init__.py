@@ -15,6 +15,7 @@ of all. `activity`, `wait`, `progress` and the middleware show what each worker 
 # _kinds, _workers                each metric's place in it; each worker's label
 # _base, _children, _shortcuts    what all metrics share; _private imitates private attributes
 # _metrics, _gauge, _flags        the metric classes; _blocks has their timers
+# _exponential                    a histogram's choice of exponential buckets
 # _collect, multiprocess          from the segment to samples
 # _registries, _exposition        from a registry to a page; _guests are metrics that give way
 # _state                          activities, waits, progress, states and attributes
@@ -52,6 +53,7 @@ from ._exposition import (
     start_http_server,
     start_wsgi_server,
 )
+from ._exponential import EXPONENTIAL
 from ._flags import Enum, Info
 from ._gauge import Gauge
 from ._install import install
@@ -68,6 +70,7 @@ __all__ = [
     "CONTENT_TYPE_LATEST",
     "CONTENT_TYPE_PLAIN_0_0_4",
     "CONTENT_TYPE_PLAIN_1_0_0",
+    "EXPONENTIAL",
     "GC_COLLECTOR",
     "PLATFORM_COLLECTOR",
     "PROCESS_COLLECTOR",

@@ -9,6 +9,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from . import _peer
+from ._text import clean
 
 _PLAIN_LABEL = re.compile("[a-zA-Z_][a-zA-Z0-9_]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -63,10 +64,18 @@ def repeated(items: Iterable[str]) -> list[str]:
     return sorted(item for item, times in Counter(items).items() if times > 1)
 
 
-def exemplar(labels: Mapping[str, str]) -> None:
-    size = sum(len(name) + len(labels[name]) for name in label_names(labels))
+def exemplar(labels: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Its labels, as a segment can hold them."""
+    size, pairs = 0, []
+    for name, value in labels.items():
+        # Nearly every name is of this sort, and the full check costs more than the update.
+        if not (type(name) is str and name.isascii() and name.isidentifier() and name[0] != "_"):
+            label_names([name])
+        size += len(name) + len(value)
+        pairs.append((clean(name), clean(str(value))))
     if size > _MOST_EXEMPLAR_CHARACTERS:
         raise ValueError(
             f"Exemplar labels have {size} UTF-8 characters, "
             f"exceeding the limit of {_MOST_EXEMPLAR_CHARACTERS}"
         )
+    return pairs

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from prometheus_client import Metric
+from prometheus_client.samples import Exemplar
 
 from . import _kinds, _native, _peer, _segment, _settings
 from ._base import exported_name
@@ -62,14 +63,16 @@ def _family(family: "Family") -> Metric:
     metric = Metric(name, family["help"], family["type"], unit)
     suffix = {"counter": "_total", "info": "_info"}.get(metric.type, "")
     bounds = [_peer.spell(bound) for bound in (*family["bounds"], math.inf)]
-    for pairs, value, counts in family["series"]:
+    for pairs, value, counts, found in family["series"]:
         labels = dict(pairs)
+        exemplars = {at: Exemplar(dict(one[0]), *one[1:]) for at, one in found.items()}
         if metric.type == "histogram":
-            for bound, count in zip(bounds, itertools.accumulate(counts), strict=True):
-                metric.add_sample(name + "_bucket", {**labels, "le": bound}, float(count))
+            for at, count in enumerate(itertools.accumulate(counts)):
+                bucket = {**labels, "le": bounds[at]}
+                metric.add_sample(name + "_bucket", bucket, float(count), None, exemplars.get(at))
         if counts:
             metric.add_sample(name + "_count", dict(labels), float(sum(counts)))
             metric.add_sample(name + "_sum", labels, value)
         else:
-            metric.add_sample(name + suffix, labels, value)
+            metric.add_sample(name + suffix, labels, value, None, exemplars.get(0))
     return metric

@@ -26,6 +26,10 @@ class Description(NamedTuple):
     strict: bool
     bounds: tuple[float, ...] = ()
     multiprocess_mode: str = ""
+    # Of an exponential histogram.
+    schema: int | None = None
+    # Of an OpenTelemetry instrument, whose series name their own labels.
+    scope: str | None = None
 
     def shares_totals_with(self, other: "Description") -> bool:
         alike = self._replace(help=other.help, series_limit=other.series_limit, strict=other.strict)

@@ -4,7 +4,8 @@ import bisect
 import itertools
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 
 from prometheus_client import REGISTRY, CollectorRegistry
 from prometheus_client.samples import Exemplar, Sample
@@ -13,11 +14,17 @@ from . import _checks, _kinds, _peer
 from ._base import SERIES_LIMIT
 from ._blocks import ExceptionCounter, Exceptions, Timer
 from ._children import MetricBase
+from ._exponential import Exponential
 from ._kinds import Description
-from ._native import LARGEST_AMOUNT
+from ._native import LARGEST_AMOUNT, POWERS_OF_TWO
 from ._private import Value, borrowed
 from ._shortcuts import with_shortcuts
 from ._text import warn_once
+
+# What an exponential histogram's own values are counted by.
+_ALL_POWERS = [*POWERS_OF_TWO, math.inf]
+# Those of them that the histogram which is being collected shows.
+_in_use = ContextVar("shmstat.buckets", default=range(len(POWERS_OF_TWO)))
 
 
 def addable(metric: MetricBase, amount: float) -> float:
@@ -29,13 +36,20 @@ def addable(metric: MetricBase, amount: float) -> float:
     return amount
 
 
+def _record(
+    update: Callable[[float, list[tuple[str, str]]], None], amount: float, exemplar: dict[str, str]
+) -> None:
+    """As in prometheus_client, the amount counts even if its exemplar is refused."""
+    pairs = []
+    try:
+        pairs = _checks.exemplar(exemplar)
+    finally:
+        update(amount, pairs)
+
+
 def _keep_exemplar(metric: MetricBase, bucket: int, labels: dict[str, str], amount: float) -> None:
-    _checks.exemplar(labels)
-    if metric._strict:
-        exemplar = Exemplar(labels, amount, time.time())
-        metric._exemplars = {**(metric._exemplars or {}), bucket: exemplar}
-    if _kinds.is_read_by_others(metric._strict):
-        warn_once("exemplars are not kept across processes, and are not exported")
+    exemplar = Exemplar(labels, amount, time.time())
+    metric._exemplars = {**(metric._exemplars or {}), bucket: exemplar}
 
 
 def _exemplar(metric: MetricBase, bucket: int) -> Exemplar | None:
@@ -55,8 +69,11 @@ class Counter(MetricBase):
         self._before_update()
         if amount < 0:
             raise ValueError("Counters can only be incremented by non-negative amounts.")
-        self._add(addable(self, amount))
-        if exemplar:
+        if not exemplar:
+            self._add(addable(self, amount))
+            return
+        _record(self._add_with_exemplar, addable(self, amount), exemplar)
+        if self._strict:
             _keep_exemplar(self, 0, exemplar, amount)
 
     def reset(self) -> None:
@@ -106,7 +123,7 @@ class Summary(MetricBase):
 class Histogram(MetricBase):
     """Observations counted by size, over all processes, live and gone."""
 
-    __slots__ = ("_upper_bounds",)
+    __slots__ = ("_schema", "_upper_bounds")
     _type = "histogram"
     _reserved_labelnames = ("le",)
     _sum = borrowed(Value)
@@ -127,20 +144,27 @@ class Histogram(MetricBase):
         unit: str = "",
         registry: CollectorRegistry | None = REGISTRY,
         _labelvalues: Sequence[str] | None = None,
-        buckets: Iterable[float | str] = DEFAULT_BUCKETS,
+        buckets: Iterable[float | str] | Exponential = DEFAULT_BUCKETS,
         *,
         series_limit: int = SERIES_LIMIT,
     ) -> None:
-        self._upper_bounds = _upper_bounds(buckets)
+        self._schema: int | None = None
+        if isinstance(buckets, Exponential):
+            self._schema, self._upper_bounds = buckets._schema, _ALL_POWERS
+        else:
+            buckets = self._upper_bounds = _upper_bounds(buckets)
         usual = (name, documentation, labelnames, namespace, subsystem, unit, registry)
         super().__init__(*usual, _labelvalues, series_limit=series_limit)
-        self._kwargs["buckets"] = self._upper_bounds
+        self._kwargs["buckets"] = buckets
 
     def observe(self, amount: float, exemplar: dict[str, str] | None = None) -> None:
         """Records one observation. Its bucket and the sum change together."""
         self._before_update()
-        self._observe(addable(self, amount))
-        if exemplar and not math.isnan(amount):
+        if not exemplar or math.isnan(amount + 0):
+            self._observe(addable(self, amount))
+            return
+        _record(self._observe_with_exemplar, addable(self, amount), exemplar)
+        if self._strict:
             _keep_exemplar(self, bisect.bisect_left(self._upper_bounds, amount), exemplar, amount)
 
     def time(self) -> Timer:
@@ -148,18 +172,33 @@ class Histogram(MetricBase):
         return Timer(self, "observe")
 
     def _describe_kind(self, plain: Description) -> Description:
+        if self._schema is not None:
+            return plain._replace(schema=self._schema)
         return plain._replace(bounds=tuple(self._upper_bounds[:-1]))
+
+    def _samples(self) -> Iterator[Sample]:
+        if self._schema is not None:
+            # All series show the same buckets, so that they can be added up.
+            series = [*self._observables(), *filter(None, [getattr(self, "_overflow", None)])]
+            _in_use.set(_range_in_use([one._read_tally()[1] for one in series]))
+        return iter(list(super()._samples()))
 
     def _child_samples(self) -> Iterable[Sample]:
         total, counts = self._read_tally()
         below = list(map(float, itertools.accumulate(counts)))
-        for at, bound in enumerate(self._upper_bounds):
-            yield Sample(
-                "_bucket", {"le": _peer.spell(bound)}, below[at], None, _exemplar(self, at)
-            )
+        last = len(self._upper_bounds) - 1
+        for at in (*(range(last) if self._schema is None else _in_use.get()), last):
+            bound = _peer.spell(self._upper_bounds[at])
+            yield Sample("_bucket", {"le": bound}, below[at], None, _exemplar(self, at))
         yield Sample("_count", {}, below[-1])
         yield Sample("_sum", {}, total)
         yield from self._created_samples()
+
+
+def _range_in_use(tallies: list[list[int]]) -> range:
+    """From the first finite bucket that any has counted in, to the last."""
+    used = [at for at, counts in enumerate(zip(*tallies, strict=True)) if any(counts)]
+    return range(used[0], min(used[-1] + 1, len(POWERS_OF_TWO))) if used else range(0)
 
 
 def _upper_bounds(buckets: Iterable[float | str]) -> list[float]:

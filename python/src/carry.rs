@@ -56,6 +56,9 @@ pub fn carry(py: Python, from: &Segment, to: &Segment, handle: &DynamicHandle) -
             Some(Value::Histogram(buckets)) => {
                 to().update(|update| update.observe_buckets(VALUE, buckets));
             }
+            Some(Value::Exponential(buckets)) => {
+                to().update(|update| update.observe_exponential(VALUE, buckets));
+            }
             _ => {}
         }
     }

@@ -5,6 +5,8 @@ use pyo3::prelude::*;
 use shmstat::reader::prometheus::python::{self, STRICT_GAUGE, VALUE};
 use shmstat::{Combine, Definition, ExportedType, Field, FieldType};
 
+use crate::instrument;
+
 /// `shmstat._kinds.Description`.
 #[derive(FromPyObject)]
 pub struct Description {
@@ -19,6 +21,8 @@ pub struct Description {
     multiprocess_mode: String,
     series_limit: u32,
     strict: bool,
+    schema: Option<i8>,
+    scope: Option<String>,
 }
 
 impl Description {
@@ -28,7 +32,10 @@ impl Description {
         Ok(match self.metric_type.as_str() {
             "counter" => Field::counter("total").float(),
             "gauge" => gauge(&self.multiprocess_mode)?,
-            "histogram" => Field::histogram("observed", &*self.bounds),
+            "histogram" => match self.schema {
+                Some(schema) => Field::exponential("observed").schema(schema),
+                None => Field::histogram("observed", &*self.bounds),
+            },
             "summary" => Field::histogram("observed", []).exported_type(ExportedType::Summary),
             "info" => flag(ExportedType::Info),
             "stateset" => flag(ExportedType::StateSet),
@@ -40,6 +47,9 @@ impl Description {
         let turn = python::turn(&self.exported_name, self.labels.len());
         let field = self.field()?.help(self.help).unit(self.unit).exported_name(self.exported_name);
         let plain = Definition::new(&self.name).field(field).series_limit(self.series_limit);
+        if let Some(scope) = self.scope {
+            return Ok(plain.free_labels().help(format!("{}{scope}", instrument::HELP)));
+        }
         let labelled = |plain| self.labels.into_iter().fold(plain, Definition::label);
         Ok(match self.metric_type.as_str() {
             "info" => plain.field(turn).free_labels(),

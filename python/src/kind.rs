@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use pyo3::prelude::*;
 use shmstat::reader::prometheus::python::{self, STRICT_GAUGE, TURN, VALUE};
 use shmstat::reader::{SeriesSnapshot, SnapshotOptions};
-use shmstat::{Combine, Definition, DynamicHandle, Error, Selection, Value};
+use shmstat::{Combine, Definition, DynamicHandle, Error, FieldType, Selection, Value};
 
 use crate::cell::GilCell;
 use crate::definition::{self, Description};
 use crate::segment::Segment;
-use crate::tally::{Buckets, Tally};
+use crate::tally::{Buckets, Tally, powers_of_two};
 use crate::target::Target;
 use crate::{carry, error};
 
@@ -59,8 +59,12 @@ impl Kind {
     }
 
     fn new_tally(&self) -> Tally {
-        let bounds = self.definition.fields[VALUE].bounds();
-        Tally::new(self.buckets.get_or_init(|| Buckets::new(bounds)).clone())
+        let field = &self.definition.fields[VALUE];
+        let buckets = || match field.field_type {
+            FieldType::Exponential { .. } => Buckets::new(&powers_of_two()),
+            _ => Buckets::new(field.bounds()),
+        };
+        Tally::new(self.buckets.get_or_init(buckets).clone())
     }
 
     fn has_place(&self, py: Python) -> bool {

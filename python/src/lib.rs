@@ -11,6 +11,7 @@
 //! | `shortcuts` | `inc`, `observe`, `labels` and the like, for their usual arguments |
 //! | `epoch` | When a shortcut must not be taken: after a fork, or once the file has gone |
 //! | `reading`, `family`, `text` | Snapshots; those as Python's families; those as a page |
+//! | `instrument` | OpenTelemetry's instruments, by the names that a page gives them |
 //! | `state` | Activities, waits, progress, states and attributes |
 //! | `cell`, `error` | What those share |
 
@@ -20,6 +21,7 @@ mod definition;
 mod epoch;
 mod error;
 mod family;
+mod instrument;
 mod kind;
 mod reading;
 mod segment;
@@ -71,6 +73,7 @@ mod _native {
         module.py().get_type::<pyo3::panic::PanicException>();
         crate::epoch::follow_forks();
         module.add("LARGEST_AMOUNT", crate::target::LARGEST_AMOUNT)?;
+        module.add("POWERS_OF_TWO", crate::tally::powers_of_two())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

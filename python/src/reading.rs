@@ -13,7 +13,7 @@ use shmstat::reader::{FieldType, KindSnapshot, SnapshotOptions, combine};
 use shmstat::{Definition, Snapshot, Value};
 
 use crate::family::{Family, families};
-use crate::{definition, error, text};
+use crate::{definition, error, instrument, text};
 
 #[pyclass(frozen, module = "shmstat._native")]
 pub struct Reader(pub Arc<shmstat::Reader>);
@@ -67,6 +67,7 @@ impl Reading {
             let mut snapshot =
                 reader.get().0.snapshot_with(&SnapshotOptions::new().kinds(&wanted))?;
             python::resolve_in_place(&mut snapshot);
+            snapshot.kinds.iter_mut().for_each(instrument::rename);
             Ok(snapshot)
         };
         let snapshots = py.detach(|| readers.iter().map(read).collect::<Result<Vec<_>, _>>());
@@ -166,7 +167,9 @@ impl Reading {
         self.0.kinds.iter().all(|kind| {
             let Definition { name, labels, free_labels, .. } = &kind.definition;
             let mut free = kind.series.iter().flat_map(|series| kind.labels_of(series));
+            let exemplars = kind.series.iter().flat_map(|series| &series.exemplars);
             labels.iter().chain([name]).all(|name| plain(name))
+                && exemplars.flat_map(|exemplar| &exemplar.labels).all(|(name, _)| plain(name))
                 && (!free_labels || free.all(|(name, _)| plain(name)))
         })
     }

@@ -75,6 +75,10 @@ impl Segment {
         self.segment.is_unlinked()
     }
 
+    fn allow_exponential(&self) -> bool {
+        self.segment.allow_exponential()
+    }
+
     fn set_role(&self, role: &str) -> PyResult<()> {
         self.segment.set_role(role).map_err(error::writing)
     }

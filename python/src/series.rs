@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyInt, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
@@ -22,6 +23,12 @@ pub struct Children {
     /// A level of dictionaries for each label, so that a look-up builds no key. Python is never
     /// given one, so every key is a plain string or integer.
     pub index: Py<PyDict>,
+}
+
+type Label = (PyBackedStr, PyBackedStr);
+
+fn borrowed(labels: &[Label]) -> Vec<(&str, &str)> {
+    labels.iter().map(|(name, value)| (&**name, &**value)).collect()
 }
 
 #[pymethods]
@@ -62,6 +69,14 @@ impl Series {
 
     fn _observe(&self, py: Python, value: f64) {
         self.target.get(py).borrow().observe(value);
+    }
+
+    fn _add_with_exemplar(&self, py: Python, amount: f64, exemplar: Vec<Label>) {
+        self.target.get(py).borrow().add_with_exemplar(amount, &borrowed(&exemplar));
+    }
+
+    fn _observe_with_exemplar(&self, py: Python, value: f64, exemplar: Vec<Label>) {
+        self.target.get(py).borrow().observe_with_exemplar(value, &borrowed(&exemplar));
     }
 
     fn _bind_children(&self, py: Python, label_names: Vec<Py<PyString>>) {

@@ -9,6 +9,12 @@ use pyo3::prelude::*;
 /// The bits of a float below its sign and exponent.
 const FRACTION_BITS: u32 = 52;
 
+/// The bounds by which a tally counts for an exponential histogram. They span all that one can observe.
+pub fn powers_of_two() -> Vec<f64> {
+    let powers = (-128..=100).map(|exponent| 2f64.powi(exponent));
+    powers.clone().rev().map(|power| -power).chain([0.0]).chain(powers.skip(1)).collect()
+}
+
 /// A histogram's bounds. The library searches them too, so this second search must cost little.
 #[derive(Clone)]
 pub struct Buckets {

@@ -63,4 +63,18 @@ impl Target {
     pub fn observe(&self, value: f64) {
         self.record(|tally| tally.observe(value), |series| series.observe(VALUE, value));
     }
+
+    pub fn add_with_exemplar(&self, amount: f64, exemplar: &[(&str, &str)]) {
+        self.record(
+            |tally| tally.add(amount),
+            |series| series.update_with_exemplar(exemplar, |update| update.add(VALUE, amount)),
+        );
+    }
+
+    pub fn observe_with_exemplar(&self, value: f64, exemplar: &[(&str, &str)]) {
+        self.record(
+            |tally| tally.observe(value),
+            |series| series.update_with_exemplar(exemplar, |update| update.observe(VALUE, value)),
+        );
+    }
 }

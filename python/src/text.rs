@@ -3,7 +3,7 @@
 
 use shmstat::reader::prometheus::spelling::as_python;
 
-use crate::family::Family;
+use crate::family::{Exemplar, Family};
 
 pub fn write(text: &mut String, mut family: Family, openmetrics: bool) {
     let (name, metric_type) = (&*family.name, family.metric_type);
@@ -28,36 +28,56 @@ pub fn write(text: &mut String, mut family: Family, openmetrics: bool) {
     let bounds = Vec::from_iter(bounds.map(|&bound| as_python(bound)));
     // OpenMetrics takes a sum for a counter, so it allows none beside a negative bucket.
     let has_sum = !openmetrics || family.bounds.iter().all(|&bound| bound >= 0.0);
-    for (labels, value, counts) in &mut family.series {
+    for (labels, value, counts, exemplars) in &mut family.series {
+        let exemplar = |bucket: usize| exemplars.get(&bucket).filter(|_| openmetrics);
         labels.sort();
         if metric_type == "histogram" {
             let at = labels.partition_point(|&(name, _)| name < "le");
             labels.insert(at, ("le", String::new()));
             let mut below = 0.0;
-            for (bound, &count) in bounds.iter().zip(*counts) {
+            for (bucket, (bound, &count)) in bounds.iter().zip(counts.iter()).enumerate() {
                 below += count as f64;
                 labels[at].1.clone_from(bound);
-                sample(text, [name, "_bucket"], labels, below);
+                sample(text, [name, "_bucket"], labels, below, exemplar(bucket));
             }
             labels.remove(at);
         }
         if counts.is_empty() {
-            sample(text, [name, suffix], labels, *value);
+            sample(text, [name, suffix], labels, *value, exemplar(0));
         } else if has_sum {
-            sample(text, [name, "_count"], labels, counts.iter().map(|&count| count as f64).sum());
-            sample(text, [name, "_sum"], labels, *value);
+            let count = counts.iter().map(|&count| count as f64).sum();
+            sample(text, [name, "_count"], labels, count, None);
+            sample(text, [name, "_sum"], labels, *value, None);
         }
     }
 }
 
-fn sample(text: &mut String, name: [&str; 2], labels: &[(&str, String)], value: f64) {
+fn sample(
+    text: &mut String,
+    name: [&str; 2],
+    labels: &[(&str, String)],
+    value: f64,
+    exemplar: Option<&Exemplar>,
+) {
     text.extend(name);
+    labelled(text, labels, value);
+    if let Some(&(labels, value, time)) = exemplar {
+        let mut labels = labels.to_vec();
+        labels.sort();
+        text.push_str(" # ");
+        labelled(text, &labels, value);
+        text.extend([" ", &format!("{time:?}")]);
+    }
+    text.push('\n');
+}
+
+fn labelled(text: &mut String, labels: &[(impl AsRef<str>, String)], value: f64) {
     for (at, (name, value)) in labels.iter().enumerate() {
-        text.extend([if at == 0 { "{" } else { "," }, name, "=\""]);
+        text.extend([if at == 0 { "{" } else { "," }, name.as_ref(), "=\""]);
         escape(text, value, true);
         text.push('"');
     }
-    text.extend([if labels.is_empty() { " " } else { "} " }, &as_python(value), "\n"]);
+    text.extend([if labels.is_empty() { " " } else { "} " }, &as_python(value)]);
 }
 
 fn escape(text: &mut String, plain: &str, quotes: bool) {

@@ -369,7 +369,6 @@ def test_what_is_not_kept_is_warned_of_once(registry):
     level = Gauge("level", "h", multiprocess_mode="max", registry=registry)
     level.set(1)
     for call, warning in [
-        (lambda: hits.inc(2, {"trace": "a"}), "exemplars"),
         (lambda: hits.inc(math.inf), "counter:hits ignores"),
         (lambda: sizes.observe(math.nan), "summary:sizes ignores"),
         (lambda: level.inc(math.nan), "gauge:level ignores"),
@@ -378,7 +377,7 @@ def test_what_is_not_kept_is_warned_of_once(registry):
             call()
         assert warned[0].filename == __file__
         call()
-    assert scrape(registry) == {"hits_total": 4, "level": 1, "sizes_count": 0, "sizes_sum": 0}
+    assert scrape(registry) == {"hits_total": 0, "level": 1, "sizes_count": 0, "sizes_sum": 0}
     assert shmstat.snapshot()["shortages"]["values"] == 6
     with pytest.warns(RuntimeWarning, match="two different metrics are called level"):
         Counter("level", "h", registry=None)
