@@ -25,6 +25,9 @@ CALLS = {
     'labels("GET", "/cart").inc()': 'labelled.labels("GET", "/cart").inc()',
     'labels(method="GET", route=200).inc()': 'labelled.labels(method="GET", route=200).inc()',
     "observe(0.03)": "histogram.observe(0.03)",
+    # prometheus_client has only its default buckets, and its multiprocess mode drops exemplars.
+    "observe(0.03), exponential": "exponential.observe(0.03)",
+    'inc(1, {"trace_id": ...})': 'traced.inc(1, {"trace_id": "4bf92f3577b34da6a3ce929d0e0e4736"})',
     "Gauge.set(1.5)": "gauge.set(1.5)",
 }
 # So that the loop itself costs next to nothing.
@@ -45,10 +48,13 @@ class Subject:
     def time_call(self, statement, loops):
         api = self.api
         if not hasattr(self, "metrics"):
+            buckets = getattr(api, "EXPONENTIAL", api.Histogram.DEFAULT_BUCKETS)
             self.metrics = {
                 "plain": api.Counter("plain", "h"),
                 "labelled": api.Counter("labelled", "h", ["method", "route"]),
                 "histogram": api.Histogram("histogram", "h"),
+                "exponential": api.Histogram("exponential", "h", buckets=buckets),
+                "traced": api.Counter("traced", "h"),
                 "gauge": api.Gauge("gauge", "h", multiprocess_mode="livesum"),
             }
         timer = timeit.Timer(";".join([statement] * UNROLLED), globals=self.metrics)
@@ -171,6 +177,8 @@ def recording():
             check(call, "plain_total", calls)
             check(call, "labelled_total", 2 * calls)
             check(call, "histogram_count", calls)
+            check(call, "exponential_count", calls)
+            check(call, "traced_total", calls)
             check(call, "gauge", 1.5)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from prometheus_client import CollectorRegistry
 
 from . import _checks, _guests, _kinds, _peer, _segment
+from ._exponential import EXPONENTIAL
 from ._gauge import Gauge
 from ._metrics import Counter, Histogram
 from ._state import activity
@@ -24,6 +25,7 @@ _SERIES_LIMIT = 5000
 _SECONDS_BETWEEN_FOLLOWS = 1
 # As nginx has it.
 _CLIENT_LEFT = 499
+_NATIVE = "latency_native_seconds"
 
 
 class _Wanted(NamedTuple):
@@ -40,6 +42,11 @@ _WANTED = {
         partial(Histogram, labelnames=("method", "route"), unit="seconds"),
         "histogram",
         "Time spent answering.",
+    ),
+    _NATIVE: _Wanted(
+        partial(Histogram, labelnames=("method", "route"), unit="seconds", buckets=EXPONENTIAL),
+        "histogram",
+        "Time spent answering, in exponential buckets.",
     ),
     "requests_in_progress": _Wanted(
         partial(Gauge, multiprocess_mode="livesum"), "gauge", "Requests being answered."
@@ -65,8 +72,7 @@ class Metrics:
             _segment.follow()
             _segment.default_role("worker")
             put_off, self._put_off = self._put_off, []
-            for name in put_off:
-                self._declare(name, False)
+            self._put_off += [name for name in put_off if not self._declare(name, False)]
 
     def is_in(self, registry: CollectorRegistry) -> bool:
         held = _peer.held_by(registry)
@@ -74,6 +80,8 @@ class Metrics:
 
     def _declare(self, name: str, may_wait: bool) -> bool:
         """Says whether the matter is settled."""
+        if name == _NATIVE and not _allows_exponential(may_wait):
+            return False
         wanted = _WANTED[name]
         full = _checks.full_name(wanted.type, name, self._namespace, "http", "")
         names = {full, full.removesuffix(name.removesuffix("_total")) + name}
@@ -93,6 +101,15 @@ class Metrics:
             pass  # Starlette builds middleware at the first request; raising would fail them all.
         _warn_left_out(name)
         return True
+
+
+def _allows_exponential(may_wait: bool) -> bool:
+    """Not while workers of an older release are attached, as they are in a rolling deploy."""
+    # The answer of a private segment says nothing of one that the program has yet to open.
+    if may_wait and not _segment.name():
+        return False
+    segment = _segment.current()
+    return segment is not None and segment.allow_exponential()
 
 
 def _rivals(names: set[str], help: str) -> list[bool]:
@@ -177,8 +194,10 @@ class Request:
         shown, self._activity = self._activity, None
         if shown:
             self.count()
-            if latency := self._metrics.get("latency_seconds"):
-                latency.labels(self._method, self._route).observe(perf_counter() - self._start)
+            seconds = perf_counter() - self._start
+            for name in ("latency_seconds", _NATIVE):
+                if latency := self._metrics.get(name):
+                    latency.labels(self._method, self._route).observe(seconds)
             if self._in_progress:
                 self._in_progress.dec()
             shown.__exit__()

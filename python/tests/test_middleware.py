@@ -28,8 +28,9 @@ def requests(registry):
     totals = scrape(registry)
     assert (totals["http_requests_in_progress"], busy_slots()) == (0, [])
     counted = {name: value for name, value in totals.items() if "http_requests_total" in name}
-    timed = [value for name, value in totals.items() if "http_latency_seconds_count" in name]
-    assert sum(timed) == sum(counted.values())
+    for latency in ("http_latency_seconds_count", "http_latency_native_seconds_count"):
+        timed = [value for name, value in totals.items() if latency in name]
+        assert sum(timed) == sum(counted.values())
     return {name.removeprefix("http_requests_total"): value for name, value in counted.items()}
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from test_containers import NAMESPACES, ask, assert_sound, is_inside, overlay, total, works
 
-from support import BIN, environment, require, run
+import shmstat
+from support import BIN, environment, parse, require, run, until
 
 RELEASED = "fb63a9bc188c2ab0d70d6901a6d630ece15d8225"
 REPOSITORY = Path(__file__).parents[2]
@@ -28,6 +29,28 @@ for line in sys.stdin:
     for number in range(int(line)):
         jobs.labels(number % 7).inc()
         seconds.observe(0.25)
+    print(flush=True)
+"""
+
+# The same, where each job is a request. The new version gives exemplars.
+SERVER = """
+import sys, shmstat
+jobs = shmstat.Counter("jobs", "Jobs done.", ["queue"])
+seconds = shmstat.Histogram("job_seconds", "Their times.")
+exemplar = {"trace_id": "abc"} if hasattr(shmstat, "EXPONENTIAL") else None
+
+@shmstat.WSGIMiddleware
+def app(environ, start_response):
+    jobs.labels(0).inc(1, exemplar)
+    seconds.observe(0.25, exemplar)
+    start_response("200 OK", [])
+    return []
+
+print(flush=True)
+for line in sys.stdin:
+    for _ in range(int(line)):
+        body = app({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
+        list(body), body.close()
     print(flush=True)
 """
 
@@ -94,15 +117,16 @@ def old():
 class Fleet(contextlib.ExitStack):
     """The workers of one segment, oldest first, and how many jobs all have finished."""
 
-    def __init__(self, segment):
+    def __init__(self, segment, program=WORKER):
         super().__init__()
+        self.program = program
         self.segment, self.workers, self.jobs, self.kills = segment, [], 0, 0
 
     def start(self, version):
         """The others go on recording while it attaches."""
         self.send(self.workers)
         worker = subprocess.Popen(
-            [*version.python, "-W", "ignore", "-c", WORKER],
+            [*version.python, "-W", "ignore", "-c", self.program],
             env=environment(SHMSTAT_SEGMENT=self.segment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -192,6 +216,46 @@ def test_each_version_reads_restores_and_carries_on_the_others_snapshot_files(fo
             fleet.start(saver)
             fleet.start(restorer)
             fleet.assert_all_is_well(old, NEW)
+
+
+def test_the_middleware_adds_exponential_buckets_once_the_last_old_worker_has_gone(
+    folder, old, capfd
+):
+    native = "http_latency_native_seconds"
+
+    def page(version):
+        return parse(run(*version.command, "metrics", fleet.segment).stdout)
+
+    def is_recorded():
+        fleet.send(fleet.workers)
+        fleet.wait()
+        return any(name.startswith(native) for name in page(NEW))
+
+    with Fleet(folder / "shop", SERVER) as fleet:
+        for version in (old, NEW, old):
+            fleet.start(version)
+        assert not is_recorded()
+        fleet.assert_all_is_well(old, NEW)
+        fleet.kill(0)
+        fleet.kill(-1)
+        until(is_recorded)
+        fleet.start(NEW)
+        fleet.kill()
+        fleet.fold_by(NEW)
+        fleet.assert_exact(old, NEW)
+
+        snapshot = shmstat.snapshot(fleet.segment)
+        assert not any(snapshot["shortages"].values())
+        assert capfd.readouterr().err == ""
+        (jobs,) = [kind for kind in snapshot["kinds"] if kind["name"] == "jobs"]
+        assert jobs["series"][0]["exemplars"]
+        ours, theirs = page(NEW), page(old)
+        labels = "{method=GET,route=}"
+        assert ours[f"http_latency_seconds_count{labels}"] == fleet.jobs
+        assert 2 * BATCH < ours[f"{native}_count{labels}"] < fleet.jobs
+        for name in (f"{native}_count", f"{native}_sum", "http_latency_seconds_count"):
+            assert theirs[name + labels] == ours[name + labels]
+        assert_refused(old, fleet.segment)
 
 
 def assert_refused(version, segment):
