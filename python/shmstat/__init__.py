@@ -21,6 +21,7 @@ of all. `activity`, `wait`, `progress` and the middleware show what each worker 
 # _state                          activities, waits, progress, states and attributes
 # _requests, _wsgi, _asgi         the middleware; _routes names a request's route
 # _install, _isolation            taking prometheus_client's place; undoing what a test records
+# otel                            OpenTelemetry's metrics API; only its users import it
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,

@@ -18,7 +18,7 @@ from ._kinds import Description, Kind, Labels
 from ._text import clean
 
 SERIES_LIMIT = 100_000
-_MOST_SERIES = 16_000_000
+MOST_SERIES = 16_000_000
 _MOST_HELP_BYTES = 8000
 _UNFIT_FOR_A_NAME = re.compile("^[0-9]|[^a-zA-Z0-9_:]")
 
@@ -90,7 +90,7 @@ class Declared(_native.Series):
             self._name = _checks.full_name(self._type, name, namespace, subsystem, unit)
             self._labelnames = _checks.label_names(labelnames, self._reserved_labelnames)
             self._strict = _compat.is_strict()
-            series_limit = _checks.whole("series_limit", series_limit, 1, _MOST_SERIES)
+            series_limit = _checks.whole("series_limit", series_limit, 1, MOST_SERIES)
             if series_limit != SERIES_LIMIT:
                 self._kwargs["series_limit"] = series_limit
             self._declare(None if self._labelvalues else registry, series_limit)

@@ -139,7 +139,19 @@ def newest(name: str) -> Kind | None:
 
 
 def declared_names() -> set[str]:
-    return set(_newest)
+    """Those of the metrics, each of which shows only in its own registries."""
+    return set(_newest) - instrument_names()
+
+
+def instrument_names() -> set[str]:
+    return {kind.description.name for kind in values(_alive) if kind.description.scope is not None}
+
+
+def has_rival(description: Description) -> bool:
+    """Whether declaring it would hide or remove one of this process's metrics."""
+    names = {description.name, description.exported_name}
+    others = [kind.description for kind in values(_alive) if kind.native.has_place()]
+    return any(names & {other.name, other.exported_name} for other in others)
 
 
 def refresh(names: set[str], invert: bool) -> None:

@@ -51,7 +51,9 @@ class _Plan:
                 self.others[one] = names
         # Without these, a page would depend on which modules its worker has imported.
         self.has_undeclared = is_default and (is_named or not _compat.is_strict())
-        self.reads = bool(self.named or recipes or self.has_undeclared)
+        # OpenTelemetry's instruments are in no registry, and show in the default one.
+        self.instruments = _kinds.instrument_names() if is_default else set()
+        self.reads = bool(self.named or recipes or self.has_undeclared or self.instruments)
         self._has_many_servers = self.reads and is_named
 
     def _is_read(self, metric: MetricBase) -> bool:
@@ -69,7 +71,8 @@ class _Plan:
         elif self.has_undeclared:
             ours = _collect.read(_kinds.declared_names() - self.named.keys(), invert=True)
         else:
-            ours = _collect.read(set(self.named)) if self.named else None
+            names = self.named.keys() | self.instruments
+            ours = _collect.read(names) if names else None
         taken = _collect.names_of(others)
         if ours:
             ours.select(taken, True)
