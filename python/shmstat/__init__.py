@@ -46,6 +46,7 @@ from prometheus_client import (
 from . import multiprocess
 from ._asgi import ASGIMiddleware
 from ._collect import snapshot
+from ._exponential import EXPONENTIAL
 from ._exposition import (
     MetricsHandler,
     generate_latest,
@@ -54,7 +55,6 @@ from ._exposition import (
     start_http_server,
     start_wsgi_server,
 )
-from ._exponential import EXPONENTIAL
 from ._flags import Enum, Info
 from ._gauge import Gauge
 from ._install import install

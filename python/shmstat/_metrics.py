@@ -16,7 +16,7 @@ from ._blocks import ExceptionCounter, Exceptions, Timer
 from ._children import MetricBase
 from ._exponential import Exponential
 from ._kinds import Description
-from ._native import LARGEST_AMOUNT, POWERS_OF_TWO
+from ._native import LARGEST_AMOUNT, POWERS_OF_TWO, powers_in_use
 from ._private import Value, borrowed
 from ._shortcuts import with_shortcuts
 from ._text import warn_once
@@ -24,7 +24,7 @@ from ._text import warn_once
 # What an exponential histogram's own values are counted by.
 _ALL_POWERS = [*POWERS_OF_TWO, math.inf]
 # Those of them that the histogram which is being collected shows.
-_in_use = ContextVar("shmstat.buckets", default=range(len(POWERS_OF_TWO)))
+_in_use: ContextVar[Sequence[int]] = ContextVar("shmstat.buckets", default=())
 
 
 def addable(metric: MetricBase, amount: float) -> float:
@@ -180,7 +180,9 @@ class Histogram(MetricBase):
         if self._schema is not None:
             # All series show the same buckets, so that they can be added up.
             series = [*self._observables(), *filter(None, [getattr(self, "_overflow", None)])]
-            _in_use.set(_range_in_use([one._read_tally()[1] for one in series]))
+            for one in series:
+                one._notice_fork()
+            _in_use.set(powers_in_use(self._schema, [one._tally for one in series if one._tally]))
         return iter(list(super()._samples()))
 
     def _child_samples(self) -> Iterable[Sample]:
@@ -193,12 +195,6 @@ class Histogram(MetricBase):
         yield Sample("_count", {}, below[-1])
         yield Sample("_sum", {}, total)
         yield from self._created_samples()
-
-
-def _range_in_use(tallies: list[list[int]]) -> range:
-    """From the first finite bucket that any has counted in, to the last."""
-    used = [at for at, counts in enumerate(zip(*tallies, strict=True)) if any(counts)]
-    return range(used[0], min(used[-1] + 1, len(POWERS_OF_TWO))) if used else range(0)
 
 
 def _upper_bounds(buckets: Iterable[float | str]) -> list[float]:

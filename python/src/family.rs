@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::time::UNIX_EPOCH;
 
 use pyo3::prelude::*;
+use shmstat::reader::prometheus::{classic_bounds, classic_counts};
 use shmstat::reader::{self, KindSnapshot, SeriesSnapshot};
-use shmstat::{Combine, ExponentialBuckets, ExportedType, Field, FieldType, Value};
+use shmstat::{Combine, ExportedType, Field, FieldType, Value};
 
 /// `shmstat._native.Family`.
 #[derive(IntoPyObject)]
@@ -56,22 +57,6 @@ fn metric_type(field: &Field) -> &'static str {
         ExportedType::StateSet => "stateset",
         _ => field.field_type.traits().metric_type,
     }
-}
-
-fn classic_bounds<'a>(all: impl Iterator<Item = &'a ExponentialBuckets>) -> Vec<f64> {
-    let powers = crate::tally::powers_of_two();
-    let uppers = all.flat_map(|buckets| buckets.ranges().map(|(_, upper, _)| upper));
-    let used = Vec::from_iter(uppers.map(|upper| powers.partition_point(|&power| power < upper)));
-    let range = used.iter().min().zip(used.iter().max());
-    range.and_then(|(&first, &last)| powers.get(first..=last)).unwrap_or_default().to_vec()
-}
-
-fn classic_counts(buckets: &ExponentialBuckets, bounds: &[f64]) -> Vec<u64> {
-    let mut counts = vec![0; bounds.len() + 1];
-    for (_, upper, count) in buckets.ranges() {
-        counts[bounds.partition_point(|&bound| bound < upper)] += count;
-    }
-    counts
 }
 
 /// The newest of each bucket.

@@ -49,7 +49,7 @@ mod _native {
         series::Series,
         shortcuts::add_shortcut,
         state::{Guard, TaskSlot, set_attribute, set_state},
-        tally::Tally,
+        tally::{Tally, powers_in_use},
     };
 
     #[pyfunction]

@@ -5,14 +5,40 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
+use shmstat::ExponentialBuckets;
+use shmstat::reader::prometheus::classic_bounds;
 
 /// The bits of a float below its sign and exponent.
 const FRACTION_BITS: u32 = 52;
 
-/// The bounds by which a tally counts for an exponential histogram. They span all that one can observe.
+/// The exponents of the least and the greatest power of two that a page can have as a bound.
+const LEAST: i32 = -128;
+const GREATEST: i32 = 112;
+
+/// The bounds by which a tally counts for an exponential histogram: all that a page can give one.
 pub fn powers_of_two() -> Vec<f64> {
-    let powers = (-128..=100).map(|exponent| 2f64.powi(exponent));
-    powers.clone().rev().map(|power| -power).chain([0.0]).chain(powers.skip(1)).collect()
+    let powers = (LEAST..=GREATEST).map(|exponent| 2f64.powi(exponent));
+    let negative = powers.clone().rev().map(|power| (-power).next_down());
+    negative.chain([0.0]).chain(powers).collect()
+}
+
+/// The positions of those that a page would give a histogram of `schema` with these tallies.
+#[pyfunction]
+pub fn powers_in_use(schema: i8, tallies: Vec<PyRef<Tally>>) -> Vec<usize> {
+    let is_used = |at: i32| {
+        let mut counts = tallies.iter().filter_map(|tally| tally.counts.get(at as usize));
+        counts.any(|count| count.load(Relaxed) > 0)
+    };
+    let zero = GREATEST - LEAST + 1;
+    let side = |position: &dyn Fn(i32) -> i32| {
+        let used = (LEAST + 1..=GREATEST).filter(|index| is_used(position(index - LEAST)));
+        used.map(|index| (index, 1)).collect()
+    };
+    let mut used = ExponentialBuckets::new(0);
+    (used.negative, used.positive) = (side(&|step| zero - step), side(&|step| zero + 1 + step));
+    used.zeros = u64::from(is_used(zero) || is_used(zero + 1));
+    let (all, shown) = (powers_of_two(), classic_bounds([used.coarsened(schema)].iter()));
+    shown.iter().map(|&bound| all.partition_point(|&power| power < bound)).collect()
 }
 
 /// A histogram's bounds. The library searches them too, so this second search must cost little.

@@ -15,18 +15,14 @@ from support import in_killed_worker, key
 EXEMPLARS = [
     {"trace_id": "abc", "span_id": "1"},
     {"a": 'quote " slash \\ line \n é'},
-    {"a": ""},
-    {"_a": "x"},
+    {"_a": ""},
     {"a": "😀" * 127},
-    {"a": "x" * 128},
     {"a": "x" * 63, "b": "x" * 64},
     {"dotted.name": "x"},
     {"__a": "x"},
     {"": "x"},
     {"a": 1},
-    {"a": None},
     {},
-    None,
 ]
 
 

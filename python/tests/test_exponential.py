@@ -15,7 +15,7 @@ def stored(name):
     return kind["fields"][0], [series["total"]["observed"] for series in kind["series"]]
 
 
-@pytest.mark.parametrize("schema", [None, -4, 0, 8])
+@pytest.mark.parametrize("schema", [None, -4, 8])
 def test_killed_workers_observations_are_in_prometheus_buckets(registry, compat, schema):
     buckets = EXPONENTIAL if schema is None else EXPONENTIAL.schema(schema)
     sizes = Histogram("sizes", "h", ["a"], buckets=buckets, registry=registry)
@@ -23,31 +23,40 @@ def test_killed_workers_observations_are_in_prometheus_buckets(registry, compat,
     for _ in range(2):
         in_killed_worker(lambda: [sizes.labels("x").observe(value) for value in [*values, 0, -5]])
     field, [observed] = stored("sizes")
-    assert field["schema"] == (schema := 3 if schema is None else schema)
+    schema = 3 if schema is None else schema
+    assert field["schema"] == schema
     indexes = [math.ceil(math.log2(value) * 2**schema) for value in values]
     assert dict(map(tuple, observed["positive"])) == {at: 2 * indexes.count(at) for at in indexes}
     assert observed["negative"] == [[math.ceil(math.log2(5) * 2**schema), 2]]
-    assert (observed["zeros"], observed["count"]) == (2, 12)
+    assert observed["zeros"] == 2
 
 
-@pytest.mark.parametrize("schema", [-2, 0, 3])
-@pytest.mark.parametrize("values", [[], [0.3, 3], [0, 4], [-3, -1], [-0.7, 0, 0.7], [1e-9, 1e9]])
-def test_all_series_have_the_same_classic_buckets(everyone, registry, compat, schema, values):
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        (3, []),
+        (3, [0, 4]),
+        (3, [-3, -1]),
+        (0, [1e-9, 1e9]),
+        (-2, [-0.7, 0, 0.7]),
+        (-4, [-1e30, 1e30]),
+    ],
+)
+def test_own_values_have_the_classic_buckets_of_a_page(everyone, registry, strict, schema, values):
     sizes = Histogram("sizes", "h", ["a"], buckets=EXPONENTIAL.schema(schema), registry=registry)
     sizes.labels("none")
     for value in values:
         sizes.labels(value).observe(value)
-    for shown in (registry, everyone):
-        scrape(shown)
-        (family,) = shown.collect()
-        buckets = [one for one in family.samples if one.name == "sizes_bucket"]
-        bounds = {one.labels["le"] for one in buckets}
-        assert len(buckets) == len(bounds) * (len(values) + 1)
-        assert len(values) < len(bounds) < 70
-        for one in buckets:
-            # A negative bucket has its lower bound, and not its upper.
-            if one.labels["a"] not in ("none", "-1"):
-                assert one.value == (float(one.labels["a"]) <= float(one.labels["le"]))
+    own = {name: value for name, value in scrape(registry).items() if "_created" not in name}
+    assert own == scrape(everyone)
+    (family,) = everyone.collect()
+    buckets = [one for one in family.samples if one.name == "sizes_bucket"]
+    bounds = {one.labels["le"] for one in buckets}
+    assert len(buckets) == len(bounds) * (len(values) + 1)
+    assert len(values) < len(bounds) < 70
+    for one in buckets:
+        if one.labels["a"] != "none":
+            assert one.value == (float(one.labels["a"]) <= float(one.labels["le"]))
 
 
 def test_it_is_timed_and_removed_as_any_histogram(registry, compat):

@@ -1,9 +1,9 @@
 """OpenTelemetry's metrics API, with exact totals over all of a server's workers.
 
-    from opentelemetry import metrics
-    from shmstat.otel import MeterProvider
+from opentelemetry import metrics
+from shmstat.otel import MeterProvider
 
-    metrics.set_meter_provider(MeterProvider())
+metrics.set_meter_provider(MeterProvider())
 """
 
 # _names          names, units and attributes
@@ -73,8 +73,12 @@ class _Meter(metrics.Meter):
     def create_counter(self, name: str, unit: str = "", description: str = "") -> metrics.Counter:
         return _instruments.Counter(self._stream(_streams.COUNTER, name, unit, description))
 
-    def create_up_down_counter(self, name: str, unit: str = "", description: str = "") -> metrics.UpDownCounter:
-        return _instruments.UpDownCounter(self._stream(_streams.UP_DOWN_COUNTER, name, unit, description))
+    def create_up_down_counter(
+        self, name: str, unit: str = "", description: str = ""
+    ) -> metrics.UpDownCounter:
+        return _instruments.UpDownCounter(
+            self._stream(_streams.UP_DOWN_COUNTER, name, unit, description)
+        )
 
     def create_gauge(self, name: str, unit: str = "", description: str = "") -> metrics._Gauge:
         return _instruments.Gauge(self._stream(_streams.GAUGE, name, unit, description))
@@ -95,13 +99,17 @@ class _Meter(metrics.Meter):
         self, name: str, callbacks: _Callbacks = None, unit: str = "", description: str = ""
     ) -> metrics.ObservableCounter:
         sort = _streams.OBSERVABLE_COUNTER
-        return _instruments.ObservableCounter(self._polled(sort, name, unit, description, callbacks))
+        return _instruments.ObservableCounter(
+            self._polled(sort, name, unit, description, callbacks)
+        )
 
     def create_observable_up_down_counter(
         self, name: str, callbacks: _Callbacks = None, unit: str = "", description: str = ""
     ) -> metrics.ObservableUpDownCounter:
         sort = _streams.OBSERVABLE_UP_DOWN_COUNTER
-        return _instruments.ObservableUpDownCounter(self._polled(sort, name, unit, description, callbacks))
+        return _instruments.ObservableUpDownCounter(
+            self._polled(sort, name, unit, description, callbacks)
+        )
 
     def create_observable_gauge(
         self, name: str, callbacks: _Callbacks = None, unit: str = "", description: str = ""

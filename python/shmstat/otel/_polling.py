@@ -30,7 +30,7 @@ class Observed:
         self._stream = stream
         self._callbacks: dict[str, list[CallbackT]] = {}
         self._last: dict[Labels, float] = {}
-        self._turn = threading.Lock()
+        self._turn, self._is_inherited = threading.Lock(), False
         stream.kind.refreshers[()] = self
 
     def add(self, scope: str, callbacks: Iterable[CallbackT]) -> None:
@@ -43,7 +43,7 @@ class Observed:
             self._callbacks[scope] = callbacks
 
     def after_fork(self) -> None:
-        self._turn = threading.Lock()
+        self._turn, self._is_inherited = threading.Lock(), True
         # A counter's last values stay, since the parent has counted them.
         if self._stream.sort is not OBSERVABLE_COUNTER:
             self._last = {}
@@ -56,6 +56,10 @@ class Observed:
             values, is_whole = self._ask()
             if self._stream.sort is OBSERVABLE_COUNTER:
                 self._count(values)
+                if is_whole and self._is_inherited:
+                    # What the child no longer reports will start from zero if it comes back.
+                    self._last = {one: self._last[one] for one in self._last.keys() & values.keys()}
+                    self._is_inherited = False
             else:
                 self._set(values, is_whole)
         except Exception as error:

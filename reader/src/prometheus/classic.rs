@@ -34,7 +34,7 @@ pub fn buckets(sample: &Sample) -> impl Iterator<Item = Bucket<'_>> {
 }
 
 /// No bound lies inside one of the exponential buckets, so each of those goes whole to a classic one.
-fn counts(observed: &ExponentialBuckets, bounds: &[f64]) -> Vec<u64> {
+pub fn counts(observed: &ExponentialBuckets, bounds: &[f64]) -> Vec<u64> {
     let mut counts = vec![0u64; bounds.len() + 1];
     for (lower, upper, count) in observed.ranges() {
         // A bucket includes its end that is further from zero.
@@ -48,7 +48,15 @@ fn counts(observed: &ExponentialBuckets, bounds: &[f64]) -> Vec<u64> {
 /// Gives the exponential histograms among `samples` one set of bounds, so that they can be added up.
 pub fn choose_bounds(samples: &mut [Sample]) {
     let all = samples.iter().filter_map(|sample| sample.value.as_exponential());
-    let Some(schema) = all.clone().map(|observed| observed.schema.min(0)).min() else { return };
+    let bounds = Arc::<[f64]>::from(bounds(all));
+    for sample in samples.iter_mut().filter(|sample| sample.value.as_exponential().is_some()) {
+        sample.bounds = Some(Arc::clone(&bounds));
+    }
+}
+
+/// Powers of two, over the range that any of `all` has used.
+pub fn bounds<'a>(all: impl Iterator<Item = &'a ExponentialBuckets> + Clone) -> Vec<f64> {
+    let schema = all.clone().map(|observed| observed.schema).fold(0, i8::min);
     // From the bound below the least magnitude, without which quantiles would be spread down to zero.
     let powers = |side: fn(&ExponentialBuckets) -> &[(i32, u64)]| {
         let indexes = all.clone().flat_map(|observed| {
@@ -69,8 +77,5 @@ pub fn choose_bounds(samples: &mut [Sample]) {
     }
     bounds.extend(powers(|observed| &observed.positive));
     bounds.dedup();
-    let bounds = Arc::<[f64]>::from(bounds);
-    for sample in samples.iter_mut().filter(|sample| sample.value.as_exponential().is_some()) {
-        sample.bounds = Some(Arc::clone(&bounds));
-    }
+    bounds
 }

@@ -32,6 +32,8 @@ mod text;
 
 use std::collections::HashMap;
 
+#[doc(hidden)]
+pub use classic::{bounds as classic_bounds, counts as classic_counts};
 use family::Family;
 pub use format::Format;
 #[cfg(feature = "protobuf")]
