@@ -26,11 +26,18 @@ fn spell(number: f64, exponent_from: f64) -> String {
         return if number > 0.0 { "+Inf" } else { "-Inf" }.into();
     }
     if number == 0.0 || number.is_nan() || (1e-4..exponent_from).contains(&number.abs()) {
-        return format!("{number:?}");
+        return to_even(number, format!("{number:?}"), |places| format!("{number:.places$}"));
     }
-    let spelled = format!("{number:e}");
+    let spelled = to_even(number, format!("{number:e}"), |places| format!("{number:.places$e}"));
     let (digits, exponent) = spelled.split_once('e').unwrap_or_default();
     format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
+}
+
+/// Of two shortest spellings that are equally near, Rust takes the greater, and Go and Python the even one.
+fn to_even(number: f64, shortest: String, rounded: impl FnOnce(usize) -> String) -> String {
+    let fraction = shortest.split_once('.').filter(|_| shortest.len() > 16);
+    let places = fraction.map(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+    places.map(rounded).filter(|even| even.parse() == Ok(number)).unwrap_or(shortest)
 }
 
 #[cfg(test)]
@@ -44,6 +51,7 @@ mod tests {
             (0.1 + 0.2, "0.30000000000000004"),
             (1e-4, "0.0001"),
             (2.5e-5, "2.5e-05"),
+            (2f64.powi(-25), "2.9802322387695312e-08"),
             (999_999.0, "999999.0"),
             (1e6, "1e+06"),
             (-1.5e17, "-1.5e+17"),
