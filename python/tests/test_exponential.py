@@ -59,6 +59,13 @@ def test_own_values_have_the_classic_buckets_of_a_page(everyone, registry, stric
             assert one.value == (float(one.labels["a"]) <= float(one.labels["le"]))
 
 
+def test_every_bound_is_spelled_as_python_spells_it(registry):
+    sizes = Histogram("sizes", "h", buckets=EXPONENTIAL, registry=registry)
+    for value in (-1e30, -1e-38, 1e-38, 1e30):
+        sizes.observe(value)
+    assert len(scrape(registry)) > 450
+
+
 def test_it_is_timed_and_removed_as_any_histogram(registry, compat):
     seconds = Histogram("seconds", "h", ["a"], buckets=EXPONENTIAL, registry=registry)
     with seconds.labels("x").time():

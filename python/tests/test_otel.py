@@ -227,11 +227,10 @@ def test_each_worker_runs_its_callbacks_unasked(everyone):
     assert "shmstat-otel" not in [thread.name for thread in threading.enumerate()]
 
 
-def test_the_environment_can_choose_it_and_an_exit_runs_the_callbacks(folder, compat):
+def test_the_environment_can_choose_it_and_an_exit_runs_the_callbacks(folder, strict):
     program = """
-        import shmstat, warnings
+        import shmstat
         from opentelemetry import metrics
-        warnings.simplefilter("ignore")
         meter = metrics.get_meter("shop")
         meter.create_counter("shop.orders").add(2)
         print(shmstat.generate_latest().decode())
@@ -239,6 +238,6 @@ def test_the_environment_can_choose_it_and_an_exit_runs_the_callbacks(folder, co
     """
     settings = {"OTEL_PYTHON_METER_PROVIDER": "shmstat"}
     assert ours(python(program, **settings).stdout) == {"shop_orders_total": 2}
-    python(program, **settings, SHMSTAT_SEGMENT=folder / "shop")
-    done = python(program, **settings, SHMSTAT_SEGMENT=folder / "shop")
-    assert (ours(done.stdout), done.stderr) == ({"shop_orders_total": 4, "shop_work_total": 5}, "")
+    assert python(program, **settings, SHMSTAT_SEGMENT=folder / "shop").stderr == ""
+    kinds = shmstat.snapshot(folder / "shop")["kinds"]
+    assert [one["series"][0]["total"]["total"] for one in kinds] == [2, 5]

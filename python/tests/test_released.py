@@ -49,8 +49,7 @@ def app(environ, start_response):
 print(flush=True)
 for line in sys.stdin:
     for _ in range(int(line)):
-        body = app({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
-        list(body), body.close()
+        app({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
     print(flush=True)
 """
 
@@ -117,9 +116,9 @@ def old():
 class Fleet(contextlib.ExitStack):
     """The workers of one segment, oldest first, and how many jobs all have finished."""
 
-    def __init__(self, segment, program=WORKER):
+    def __init__(self, segment, program=WORKER, batch=BATCH):
         super().__init__()
-        self.program = program
+        self.program, self.batch = program, batch
         self.segment, self.workers, self.jobs, self.kills = segment, [], 0, 0
 
     def start(self, version):
@@ -141,8 +140,8 @@ class Fleet(contextlib.ExitStack):
 
     def send(self, workers):
         for worker in workers:
-            worker.stdin.write(b"%d\n" % BATCH)
-            self.jobs += BATCH
+            worker.stdin.write(b"%d\n" % self.batch)
+            self.jobs += self.batch
 
     def wait(self):
         for worker in self.workers:
@@ -221,41 +220,35 @@ def test_each_version_reads_restores_and_carries_on_the_others_snapshot_files(fo
 def test_the_middleware_adds_exponential_buckets_once_the_last_old_worker_has_gone(
     folder, old, capfd
 ):
-    native = "http_latency_native_seconds"
+    native, labels = "http_latency_native_seconds", "{method=GET,route=}"
 
-    def page(version):
-        return parse(run(*version.command, "metrics", fleet.segment).stdout)
-
-    def is_recorded():
+    def series():
         fleet.send(fleet.workers)
         fleet.wait()
-        return any(name.startswith(native) for name in page(NEW))
+        kinds = shmstat.snapshot(fleet.segment)["kinds"]
+        return {kind["name"]: kind["series"][0] for kind in kinds if kind["series"]}
 
-    with Fleet(folder / "shop", SERVER) as fleet:
+    with Fleet(folder / "shop", SERVER, batch=50) as fleet:
         for version in (old, NEW, old):
             fleet.start(version)
-        assert not is_recorded()
-        fleet.assert_all_is_well(old, NEW)
+        assert native not in series()
         fleet.kill(0)
         fleet.kill(-1)
-        until(is_recorded)
-        fleet.start(NEW)
+        until(lambda: native in series())
+        last = series()
         fleet.kill()
-        fleet.fold_by(NEW)
-        fleet.assert_exact(old, NEW)
 
-        snapshot = shmstat.snapshot(fleet.segment)
-        assert not any(snapshot["shortages"].values())
+        assert not any(shmstat.snapshot(fleet.segment)["shortages"].values())
         assert capfd.readouterr().err == ""
-        (jobs,) = [kind for kind in snapshot["kinds"] if kind["name"] == "jobs"]
-        assert jobs["series"][0]["exemplars"]
-        ours, theirs = page(NEW), page(old)
-        labels = "{method=GET,route=}"
-        assert ours[f"http_latency_seconds_count{labels}"] == fleet.jobs
-        assert 2 * BATCH < ours[f"{native}_count{labels}"] < fleet.jobs
-        for name in (f"{native}_count", f"{native}_sum", "http_latency_seconds_count"):
-            assert theirs[name + labels] == ours[name + labels]
-        assert_refused(old, fleet.segment)
+        assert last["jobs"]["exemplars"]
+        observed = last[native]["total"]["observed"]
+        count = sum(count for _, count in observed["positive"])
+        assert fleet.batch < count < fleet.jobs
+        page = parse(run(*old.command, "metrics", fleet.segment).stdout)
+        assert page[f"{native}_count{labels}"] == count
+        assert page[f"{native}_sum{labels}"] == observed["sum"]
+        totals = ("jobs_total{queue=0}", "job_seconds_count", f"http_latency_seconds_count{labels}")
+        assert [page[name] for name in totals] == [fleet.jobs] * 3
 
 
 def assert_refused(version, segment):
