@@ -4,7 +4,6 @@ import enum
 import math
 import os
 import sys
-import threading
 from http import HTTPStatus
 
 import pytest
@@ -196,7 +195,7 @@ def test_an_observed_total_is_counted_once_whether_a_fork_inherits_it_or_not(
 
 
 def test_each_worker_runs_its_callbacks_unasked(everyone):
-    provider, pools = MeterProvider(interval=0.01), {}
+    provider, pools, threads = MeterProvider(interval=0.01), {}, len(sys._current_frames())
     meter = provider.get_meter("shop")
 
     def generate():
@@ -224,7 +223,7 @@ def test_each_worker_runs_its_callbacks_unasked(everyone):
         assert left <= {f"load{{pid={os.getpid()},pool=b}}"}
     finally:
         provider.shutdown()
-    assert "shmstat-otel" not in [thread.name for thread in threading.enumerate()]
+    until(lambda: len(sys._current_frames()) <= threads)
 
 
 def test_the_environment_can_choose_it_and_an_exit_runs_the_callbacks(folder, strict):

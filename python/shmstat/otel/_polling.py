@@ -4,13 +4,14 @@ Only a process itself can run its callbacks, and a reader cannot ask it to. The 
 before a fork, so that the child inherits no callback in mid-call, and knows what has been counted.
 """
 
+import _thread
 import atexit
 import contextlib
 import os
 import threading
 import weakref
 from collections.abc import Generator, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.metrics import CallbackOptions, CallbackT, Observation
 
@@ -108,12 +109,25 @@ class Observed:
             stream.kind.withdraw(gone)
 
 
+class _Run(NamedTuple):
+    """What a thread and its owner tell each other, by releasing one."""
+
+    stop: _thread.LockType
+    done: _thread.LockType
+
+
+def _held_lock() -> _thread.LockType:
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    return lock
+
+
 class Poller:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._is_closed = seconds, False
         self._observed: dict[Stream, Observed] = {}
-        # The thread and what stops it. A dictionary, so that of two that start one, one wins.
-        self._running: dict[None, tuple[threading.Thread, threading.Event]] = {}
+        # A dictionary, so that of two threads that start one, one wins.
+        self._running: dict[None, _Run] = {}
         _pollers[id(self)] = self
 
     def add(self, stream: Stream, scope: str, callbacks: Iterable[CallbackT]) -> None:
@@ -128,22 +142,22 @@ class Poller:
 
     def start(self, at_once: bool) -> None:
         if self._observed and not self._is_closed and not self._running:
-            stop = threading.Event()
-            thread = threading.Thread(None, self._run, "shmstat-otel", (stop, at_once), daemon=True)
-            if self._running.setdefault(None, (thread, stop))[0] is thread:
+            run = _Run(_held_lock(), _held_lock())
+            if self._running.setdefault(None, run) is run:
                 try:
-                    thread.start()
+                    # A `threading.Thread` fails as it ends if gevent has patched that meanwhile.
+                    _thread.start_new_thread(self._run, (run, at_once))
                 except RuntimeError as error:
                     self._running.clear()
                     complain("callbacks", "have no thread to run in", error)
 
     def stop(self) -> None:
         """The thread polls once more first."""
-        if running := self._running.pop(None, None):
-            running[1].set()
-            # Neither the thread itself nor gevent's hub can wait.
+        if run := self._running.pop(None, None):
+            run.stop.release()
+            # gevent's hub cannot wait.
             with contextlib.suppress(Exception):
-                running[0].join(_PATIENCE_SECONDS)
+                run.done.acquire(timeout=_PATIENCE_SECONDS)
 
     def close(self) -> None:
         self._is_closed = True
@@ -157,8 +171,8 @@ class Poller:
         # At once, to see a counter that has started again before it passes the parent's.
         self.start(at_once=True)
 
-    def _run(self, stop: threading.Event, at_once: bool) -> None:
-        is_last = not at_once and stop.wait(self._seconds)
+    def _run(self, run: _Run, at_once: bool) -> None:
+        is_last = not at_once and run.stop.acquire(timeout=self._seconds)
         while True:
             try:
                 _segment.follow()
@@ -166,8 +180,9 @@ class Poller:
                 complain("callbacks", "may be recorded to an old segment", error)
             self.poll()
             if is_last:
-                return
-            is_last = stop.wait(self._seconds)
+                break
+            is_last = run.stop.acquire(timeout=self._seconds)
+        run.done.release()
 
 
 _pollers: weakref.WeakValueDictionary[int, Poller] = weakref.WeakValueDictionary()
