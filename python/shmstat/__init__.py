@@ -15,11 +15,13 @@ of all. `activity`, `wait`, `progress` and the middleware show what each worker 
 # _kinds, _workers                each metric's place in it; each worker's label
 # _base, _children, _shortcuts    what all metrics share; _private imitates private attributes
 # _metrics, _gauge, _flags        the metric classes; _blocks has their timers
+# _exponential                    a histogram's choice of exponential buckets
 # _collect, multiprocess          from the segment to samples
 # _registries, _exposition        from a registry to a page; _guests are metrics that give way
 # _state                          activities, waits, progress, states and attributes
 # _requests, _wsgi, _asgi         the middleware; _routes names a request's route
 # _install, _isolation            taking prometheus_client's place; undoing what a test records
+# otel                            OpenTelemetry's metrics API; only its users import it
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -44,6 +46,7 @@ from prometheus_client import (
 from . import multiprocess
 from ._asgi import ASGIMiddleware
 from ._collect import snapshot
+from ._exponential import EXPONENTIAL
 from ._exposition import (
     MetricsHandler,
     generate_latest,
@@ -68,6 +71,7 @@ __all__ = [
     "CONTENT_TYPE_LATEST",
     "CONTENT_TYPE_PLAIN_0_0_4",
     "CONTENT_TYPE_PLAIN_1_0_0",
+    "EXPONENTIAL",
     "GC_COLLECTOR",
     "PLATFORM_COLLECTOR",
     "PROCESS_COLLECTOR",

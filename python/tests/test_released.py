@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from test_containers import NAMESPACES, ask, assert_sound, is_inside, overlay, total, works
 
-from support import BIN, environment, require, run
+import shmstat
+from support import BIN, environment, parse, require, run, until
 
 RELEASED = "fb63a9bc188c2ab0d70d6901a6d630ece15d8225"
 REPOSITORY = Path(__file__).parents[2]
@@ -28,6 +29,27 @@ for line in sys.stdin:
     for number in range(int(line)):
         jobs.labels(number % 7).inc()
         seconds.observe(0.25)
+    print(flush=True)
+"""
+
+# The same, where each job is a request. The new version gives exemplars.
+SERVER = """
+import sys, shmstat
+jobs = shmstat.Counter("jobs", "Jobs done.", ["queue"])
+seconds = shmstat.Histogram("job_seconds", "Their times.")
+exemplar = {"trace_id": "abc"} if hasattr(shmstat, "EXPONENTIAL") else None
+
+@shmstat.WSGIMiddleware
+def app(environ, start_response):
+    jobs.labels(0).inc(1, exemplar)
+    seconds.observe(0.25, exemplar)
+    start_response("200 OK", [])
+    return []
+
+print(flush=True)
+for line in sys.stdin:
+    for _ in range(int(line)):
+        app({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
     print(flush=True)
 """
 
@@ -94,15 +116,16 @@ def old():
 class Fleet(contextlib.ExitStack):
     """The workers of one segment, oldest first, and how many jobs all have finished."""
 
-    def __init__(self, segment):
+    def __init__(self, segment, program=WORKER, batch=BATCH):
         super().__init__()
+        self.program, self.batch = program, batch
         self.segment, self.workers, self.jobs, self.kills = segment, [], 0, 0
 
     def start(self, version):
         """The others go on recording while it attaches."""
         self.send(self.workers)
         worker = subprocess.Popen(
-            [*version.python, "-W", "ignore", "-c", WORKER],
+            [*version.python, "-W", "ignore", "-c", self.program],
             env=environment(SHMSTAT_SEGMENT=self.segment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -117,8 +140,8 @@ class Fleet(contextlib.ExitStack):
 
     def send(self, workers):
         for worker in workers:
-            worker.stdin.write(b"%d\n" % BATCH)
-            self.jobs += BATCH
+            worker.stdin.write(b"%d\n" % self.batch)
+            self.jobs += self.batch
 
     def wait(self):
         for worker in self.workers:
@@ -192,6 +215,40 @@ def test_each_version_reads_restores_and_carries_on_the_others_snapshot_files(fo
             fleet.start(saver)
             fleet.start(restorer)
             fleet.assert_all_is_well(old, NEW)
+
+
+def test_the_middleware_adds_exponential_buckets_once_the_last_old_worker_has_gone(
+    folder, old, capfd
+):
+    native, labels = "http_latency_native_seconds", "{method=GET,route=}"
+
+    def series():
+        fleet.send(fleet.workers)
+        fleet.wait()
+        kinds = shmstat.snapshot(fleet.segment)["kinds"]
+        return {kind["name"]: kind["series"][0] for kind in kinds if kind["series"]}
+
+    with Fleet(folder / "shop", SERVER, batch=50) as fleet:
+        for version in (old, NEW, old):
+            fleet.start(version)
+        assert native not in series()
+        fleet.kill(0)
+        fleet.kill(-1)
+        until(lambda: native in series())
+        last = series()
+        fleet.kill()
+
+        assert not any(shmstat.snapshot(fleet.segment)["shortages"].values())
+        assert capfd.readouterr().err == ""
+        assert last["jobs"]["exemplars"]
+        observed = last[native]["total"]["observed"]
+        count = sum(count for _, count in observed["positive"])
+        assert fleet.batch < count < fleet.jobs
+        page = parse(run(*old.command, "metrics", fleet.segment).stdout)
+        assert page[f"{native}_count{labels}"] == count
+        assert page[f"{native}_sum{labels}"] == observed["sum"]
+        totals = ("jobs_total{queue=0}", "job_seconds_count", f"http_latency_seconds_count{labels}")
+        assert [page[name] for name in totals] == [fleet.jobs] * 3
 
 
 def assert_refused(version, segment):

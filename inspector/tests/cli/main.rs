@@ -3,10 +3,13 @@
 mod access;
 mod demo;
 mod errors;
+mod exponential_pages;
+mod exposing;
 mod files;
 mod inspect;
 mod metrics;
 mod percentiles;
+mod native_scraping;
 mod profile;
 mod scraping;
 mod secrets;
