@@ -12,6 +12,7 @@ mod ls;
 mod metrics;
 pub mod profile;
 pub mod ps;
+mod push;
 mod remove;
 mod reset;
 mod restore;
@@ -37,6 +38,7 @@ pub enum Command {
     Diff(diff::Args),
     Metrics(metrics::Args),
     Serve(serve::Args),
+    Push(push::Args),
     Profile(profile::Args),
     Sample(sample::Args),
     History(history::Args),
@@ -67,6 +69,7 @@ impl Command {
             Self::Diff(args) => args.run(out),
             Self::Metrics(args) => args.run(out),
             Self::Serve(args) => args.run(out),
+            Self::Push(args) => args.run(out),
             Self::Profile(args) => args.run(out),
             Self::Sample(args) => args.run(out),
             Self::History(args) => args.run(out),
