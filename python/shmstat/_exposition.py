@@ -65,7 +65,7 @@ def _text(gathered: Gathered, openmetrics: bool, **options: str) -> bytes:
 
 
 def _protobuf(gathered: Gathered, accept: str, escaping: str) -> bytes | None:
-    """The series of the text page, with native histograms. None if text serves as well or better."""
+    """The series of the text page, with native histograms. None if text serves better."""
     others, ours = gathered
     if not ours or escaping == DOTS or not (exponential := ours.exponential_names()):
         return None

@@ -92,6 +92,7 @@ def scraped(registry, tmp_path):
         config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": jobs}
         (tmp_path / "config").write_text(json.dumps(config))
         options = ["--config.file=config", "--web.listen-address=127.0.0.1:0"]
+        options.append(f"--storage.tsdb.path={tmp_path}/data")
         options.append("--enable-feature=native-histograms,exemplar-storage")
         with (tmp_path / "log").open("w") as log:
             started.append(subprocess.Popen(["prometheus", *options], cwd=tmp_path, stderr=log))
@@ -115,7 +116,9 @@ def scraped(registry, tmp_path):
     server.server_close()
 
 
-def test_prometheus_keeps_every_series_and_gains_native_histograms(compat, registry, scraped):
+def test_prometheus_loses_no_series_and_gains_native_ones(compat, registry, scraped, monkeypatch):
+    # Another test module switches these off when it is imported.
+    monkeypatch.setattr(prometheus_client.metrics, "_use_created", True)
     for namespace, library in (("ours", shmstat), ("theirs", prometheus_client)):
         options = {"namespace": namespace, "registry": registry}
         library.Counter("calls", "Help.", ["a"], **options).labels('"\n').inc(2, {"id": "7"})

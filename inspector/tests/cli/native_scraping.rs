@@ -27,10 +27,12 @@ fn record_every_sort(segment: &Segment) {
         level("build").exported_type(ExportedType::Info),
         level("phase").exported_type(ExportedType::StateSet),
         Field::gauge("each", Combine::Each),
+        Field::counter("float").float(),
     ];
     let histograms = [
         Field::histogram("usual", [0.0, 2.5e-5, 1.0, 999_999.0, 1e6, 1e21]).unit("bytes"),
         Field::histogram("signed", bounds),
+        Field::histogram("halfway", [2f64.powi(-25)]),
         Field::histogram("boundless", []),
         Field::histogram("summary", []).exported_type(ExportedType::Summary),
         Field::histogram("observed", [-2.5e6, 1.0]).exported_name("of_python"),
@@ -38,7 +40,7 @@ fn record_every_sort(segment: &Segment) {
     let verbatim = |name: &str, field| {
         Definition::new(name.replace(':', ".")).help(format!("{VERBATIM}{name}")).field(field)
     };
-    let kind = |name, fields: [Field; 5]| {
+    let kind = |name, fields: [Field; 6]| {
         fields.into_iter().fold(Definition::new(name), Definition::field)
     };
     for (definition, observes) in [
@@ -97,7 +99,8 @@ fn protobuf_gives_prometheus_every_series_that_text_gave_it() {
     // Only protobuf can have brought this.
     assert_eq!(prometheus.numbers("histogram_count(new_empty)"), [0.0]);
     let (before, after) = (series(&prometheus, text), series(&prometheus, exporter.address));
-    for le in ["1", "1.0", "1000000", "1e+06", "-2500000.0", "-2.5e+06", "-0.0", "-0"] {
+    let halfway = "2.9802322387695313e-08";
+    for le in [halfway, "1", "1.0", "1000000", "1e+06", "-2500000.0", "-2.5e+06", "-0.0", "-0"] {
         assert!(before.keys().any(|labels| labels.contains(&format!("\"le\":\"{le}\""))), "{le}");
     }
     assert_eq!(after, before);

@@ -88,10 +88,14 @@ impl Family {
 
     /// How text writes its finite bounds.
     pub fn spelling(&self) -> fn(f64) -> String {
-        match (self.verbatim, self.samples.iter().any(|sample| sample.of_python)) {
-            (true, _) => spelling::as_rust,
-            (_, true) => spelling::as_python,
-            _ => spelling::canonical,
+        let of_python = self.samples.iter().any(|sample| sample.of_python);
+        let is_fixed = self.samples.iter().any(|sample| sample.value.as_buckets().is_some());
+        match (of_python, is_fixed) {
+            _ if self.verbatim => spelling::as_rust,
+            (true, true) => spelling::fixed::<true>,
+            (false, true) => spelling::fixed::<false>,
+            (true, false) => spelling::as_python,
+            (false, false) => spelling::canonical,
         }
     }
 

@@ -2,7 +2,7 @@
 
 /// As Go's client writes it: `0.25`, `1.0`, `1e+06`, `2.5e-05`.
 pub fn canonical(number: f64) -> String {
-    spell(number, 1e6)
+    spell(number, 1e6, true)
 }
 
 /// As Prometheus itself names a bucket. It has no negative zero.
@@ -13,7 +13,12 @@ pub(super) fn as_prometheus(number: f64) -> String {
 
 /// As Python's `prometheus_client` writes any number. It is later to give a negative one an exponent.
 pub fn as_python(number: f64) -> String {
-    spell(number, if number < 0.0 { 1e16 } else { 1e6 })
+    spell(number, if number < 0.0 { 1e16 } else { 1e6 }, true)
+}
+
+/// The same two for fixed buckets, whose series already have names: a tie is not broken [`to_even`].
+pub(super) fn fixed<const OF_PYTHON: bool>(number: f64) -> String {
+    spell(number, if OF_PYTHON && number < 0.0 { 1e16 } else { 1e6 }, false)
 }
 
 /// As `metrics-exporter-prometheus` writes it: `0.25`, `1`, `1000000`.
@@ -21,14 +26,18 @@ pub(super) fn as_rust(number: f64) -> String {
     number.to_string()
 }
 
-fn spell(number: f64, exponent_from: f64) -> String {
+fn spell(number: f64, exponent_from: f64, is_even: bool) -> String {
+    let to_even = |number, shortest, rounded: &dyn Fn(usize) -> String| match is_even {
+        true => to_even(number, shortest, rounded),
+        false => shortest,
+    };
     if number.is_infinite() {
         return if number > 0.0 { "+Inf" } else { "-Inf" }.into();
     }
     if number == 0.0 || number.is_nan() || (1e-4..exponent_from).contains(&number.abs()) {
-        return to_even(number, format!("{number:?}"), |places| format!("{number:.places$}"));
+        return to_even(number, format!("{number:?}"), &|places| format!("{number:.places$}"));
     }
-    let spelled = to_even(number, format!("{number:e}"), |places| format!("{number:.places$e}"));
+    let spelled = to_even(number, format!("{number:e}"), &|places| format!("{number:.places$e}"));
     let (digits, exponent) = spelled.split_once('e').unwrap_or_default();
     format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
 }
