@@ -10,6 +10,7 @@ use super::family::Sample;
 use crate::{Exemplar, ExponentialBuckets, Value};
 
 pub struct Bucket<'a> {
+    #[cfg_attr(not(feature = "protobuf"), expect(dead_code))]
     pub bound: f64,
     pub count: u64,
     pub exemplar: Option<&'a Exemplar>,
