@@ -51,8 +51,11 @@ pub fn kinds_matching(reader: &Reader, globs: &[Pattern]) -> Result<Vec<String>>
     let names = names.into_inner();
     let unmatched = |glob: &&Pattern| !names.iter().any(|name| glob.matches(name));
     if let Some(glob) = globs.iter().find(unmatched) {
-        let hint =
-            if glob.as_str().contains('.') { " (name a whole kind, not a field)" } else { "" };
+        let hint = match glob.as_str() {
+            "activities" | "waits" => " (`switch` takes --activities and --waits)",
+            glob if glob.contains('.') => " (name a whole kind, not a field)",
+            _ => "",
+        };
         bail!("{}{hint}", select::no_match(glob.as_str(), names.iter()));
     }
     let wanted = |name: &String| globs.is_empty() || globs.iter().any(|glob| glob.matches(name));

@@ -1,13 +1,15 @@
 //! The `shmstat` command, as a function, so that other packages can ship it too.
 //!
 //! `commands` has a module for each command. They share `source` (a segment or a snapshot file),
-//! `select` (globs and label filters), `merge` (`--by`), `admin` (changing a segment), `stop`
-//! (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`. `top` is the live screen.
+//! `select` (globs and label filters), `merge` (`--by`), `admin` (changing a segment), `cpu`
+//! (time by role), `stop` (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`.
+//! `top` is the live screen.
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 mod admin;
 mod commands;
+mod cpu;
 mod distribution;
 mod json;
 mod merge;

@@ -80,6 +80,10 @@ impl Selection {
             let shares = series.shares.iter_mut().map(|share| &mut share.values);
             let parts = [&mut series.total, &mut series.live, &mut series.exited];
             shares.chain(parts).for_each(|values| retain(values, &keep));
+            series.exemplars.retain(|exemplar| keep[exemplar.field]);
+            for exemplar in &mut series.exemplars {
+                exemplar.field = keep[..exemplar.field].iter().filter(|&&kept| kept).count();
+            }
         }
         keep.contains(&true)
     }

@@ -50,6 +50,18 @@ fn stats_merges_series_and_shows_only_the_percentiles_that_the_buckets_support()
         (&json!("fixed"), &json!({"trace_id": "\x1b1000"}))
     );
 
+    // A chosen field has its own exemplars, and no others.
+    for field in ["time", "fixed"] {
+        let of_field = |args: &[&str]| {
+            let all = json(&[&["stats", name], args].concat());
+            all["kinds"][0]["series"][0]["exemplars"].as_array().unwrap().clone()
+        };
+        let mut expected = of_field(&[]);
+        expected.retain(|exemplar| exemplar["field"] == field);
+        assert!(!expected.is_empty());
+        assert_eq!(of_field(&[&format!("calls.{field}")]), expected);
+    }
+
     let refused = Running::start(&["stats", name, "--percentiles", "101"]).wait();
     assert!(refused.stderr.contains("from 0 to 100"), "{}", refused.stderr);
 }

@@ -42,6 +42,7 @@ fn switch_changes_nothing_unless_it_is_told_all_of_what_and_which_way() {
     let name = place.segment.as_str();
     jobs(&place.open(), 1);
     fails(&["switch", name, "off", "job", "--waits"], &["job"]);
+    fails(&["switch", name, "off", "activities"], &["--activities"]);
     for args in [&["off"][..], &["--waits"], &["jobs"]] {
         assert_eq!(Running::start(&[&["switch", name], args].concat()).wait().code, Some(2));
     }

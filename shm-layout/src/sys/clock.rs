@@ -81,7 +81,7 @@ fn wall_clock_and_gap() -> (u64, u64) {
 /// Every activity reads it, and the safe wrapper's copy of the result costs a tenth of that.
 #[inline]
 fn namespace_clock(clock: libc::clockid_t) -> u64 {
-    let mut now = libc::timespec::default();
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it writes only to `now`. A failure leaves that at zero.
     unsafe { libc::clock_gettime(clock, &mut now) };
     now.tv_sec.wrapping_mul(SECOND).wrapping_add(now.tv_nsec) as u64

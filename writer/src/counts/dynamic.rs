@@ -10,7 +10,8 @@ use shmstat_reader::{Buckets, Definition, ExponentialBuckets, FieldType, Number}
 use smallvec::SmallVec;
 
 use crate::error::Error;
-use crate::local::binding::{ConstShape, HasShape, KindBinding, Pending, SeriesBinding, Target};
+use crate::local::binding::{KindBinding, SeriesBinding};
+use crate::local::update::{ConstShape, HasShape, Pending, Target};
 use crate::segment::handle::Segment;
 use crate::values::changes::{Amount, Change, Layout, is_addable, is_located, write};
 use crate::values::extras::change_gauge;

@@ -10,10 +10,9 @@ use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, Value, 
 
 use crate::counts::clash;
 use crate::error::Error;
-use crate::local::binding::{
-    ConstShape, Declared, HasShape, KindBinding, Pending, SeriesBinding, Target,
-};
+use crate::local::binding::{Declared, KindBinding, SeriesBinding};
 use crate::local::late::Unbound;
+use crate::local::update::{ConstShape, HasShape, Pending, Target};
 use crate::segment::default;
 use crate::segment::handle::Segment;
 use crate::values::fields::Preparation;

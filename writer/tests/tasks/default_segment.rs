@@ -95,6 +95,17 @@ fn the_variable_names_the_segment_unless_the_program_has() {
 }
 
 #[test]
+fn the_layer_creates_the_variable_s_segment_before_any_request() {
+    alone(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("shop");
+        set_variable(&path);
+        drop(shmstat::HttpLayer::new());
+        assert!(path.exists());
+    });
+}
+
+#[test]
 fn a_segment_that_cannot_be_opened_is_reported_once() {
     alone(|| {
         set_variable("/no/such/directory/shop");

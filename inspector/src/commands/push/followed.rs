@@ -7,8 +7,8 @@ use glob::Pattern;
 use shmstat_reader::prometheus::{Page, python};
 use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions, data};
 
-use super::cpu::Cpu;
 use super::own::{self, Sample};
+use crate::cpu::Cpu;
 use crate::text;
 
 /// How often a busy segment is tried before it shows as down.

@@ -7,9 +7,6 @@
 //! Every push has the whole totals, so nothing is queued: a fresh reading replaces one that failed.
 
 mod batches;
-#[expect(clippy::duplicate_mod)]
-#[path = "../serve/cpu.rs"]
-mod cpu;
 mod endpoint;
 mod families;
 mod followed;

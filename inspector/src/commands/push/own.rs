@@ -1,10 +1,12 @@
-//! shmstat's own metrics. They are read back from a page's text, so that the two cannot differ.
+//! shmstat's own metrics. They are read back from a page, so that the two cannot differ.
 
 use std::borrow::Cow;
 use std::time::SystemTime;
 
+use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
+use prost::Message;
 use shmstat_reader::Value;
-use shmstat_reader::prometheus::{Format, Page};
+use shmstat_reader::prometheus::{Page, Spelling, Wire};
 
 use super::points::{Head, Point, Shape};
 
@@ -53,35 +55,17 @@ impl Sample {
 
 /// The samples of a `page` of counters and gauges, family by family.
 pub fn samples(page: Page, command_started_at: SystemTime) -> Vec<Sample> {
-    let (mut samples, mut help) = (Vec::new(), "");
-    for line in page.encode(Format::Text).split('\n') {
-        if let Some(rest) = line.strip_prefix("# HELP ") {
-            help = rest.split_once(' ').unwrap_or_default().1;
-        } else if !line.starts_with('#')
-            && let Some((series, value)) = line.rsplit_once(' ')
-            && let Ok(value) = value.parse()
-        {
-            let (name, labels) = series.split_once('{').unwrap_or((series, ""));
-            let since = (name == "shmstat_cpu_seconds_total").then_some(command_started_at);
-            let labels = parse_labels(labels);
-            samples.push(Sample { name: name.into(), help: help.into(), labels, value, since });
-        }
+    let page = page.into_bytes(Wire::Protobuf(Spelling::Kept));
+    let (mut rest, mut samples) = (&page[..], Vec::new());
+    while let Ok(MetricFamily { name, help, metric, .. }) =
+        Message::decode_length_delimited(&mut rest)
+    {
+        let since = (name == "shmstat_cpu_seconds_total").then_some(command_started_at);
+        samples.extend(metric.into_iter().filter_map(|metric| {
+            let value = metric.counter.map(|it| it.value).or(metric.gauge.map(|it| it.value))?;
+            let labels = metric.label.into_iter().map(|it| (it.name, it.value)).collect();
+            Some(Sample { name: name.clone(), help: help.clone(), labels, value, since })
+        }));
     }
     samples
-}
-
-fn parse_labels(mut text: &str) -> Vec<(String, String)> {
-    let mut labels = Vec::new();
-    while let Some((name, rest)) = text.split_once("=\"") {
-        let (mut value, mut chars) = (String::new(), rest.chars());
-        while let Some(c) = chars.next().filter(|&c| c != '"') {
-            value.extend(match c {
-                '\\' => chars.next().map(|c| if c == 'n' { '\n' } else { c }),
-                _ => Some(c),
-            });
-        }
-        labels.push((name.trim_start_matches(',').into(), value));
-        text = chars.as_str();
-    }
-    labels
 }

@@ -2,11 +2,10 @@
 //!
 //! `connections` accepts clients, with `tls` if that is asked for, and keeps them within limits.
 //! `routes` answers those that have the `credentials` with a page of every `target`. Threads of each
-//! target add up `cpu` time and `waits` between scrapes; the waits reach the request threads through
+//! target add up CPU time and `waits` between scrapes; the waits reach the request threads through
 //! `published`.
 
 mod connections;
-mod cpu;
 mod credentials;
 mod published;
 mod routes;

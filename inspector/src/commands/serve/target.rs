@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use shmstat_reader::prometheus::Page;
 use shmstat_reader::{Error, OpenError, Reader, Sampler, SamplerOptions, Snapshot, Texts};
 
-use super::cpu::Cpu;
 use super::published::Published;
 use super::waits::Waits;
+use crate::cpu::Cpu;
 use crate::stop::Stop;
 use crate::text;
 

@@ -110,6 +110,8 @@ impl Shop {
         self.seconds += 1;
         let mut snapshot = self.segment.reader().snapshot().unwrap();
         snapshot.taken_at = ago(100.0 - f64::from(self.seconds));
+        let series = snapshot.kinds.iter_mut().flat_map(|kind| &mut kind.series);
+        series.flat_map(|series| &mut series.exemplars).for_each(|it| it.at = ago(102.0));
         let earlier = self.state.has_statistics.then_some(&*self.state.statistics);
         let statistics = Statistics::new(snapshot, earlier);
         self.state.receive(Update::Statistics(Ok(statistics.into())));

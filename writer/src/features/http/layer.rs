@@ -40,6 +40,8 @@ impl HttpLayer {
     /// A layer that records to the [default segment](Segment::set_default). While there is none, it only
     /// passes requests on.
     pub fn new() -> Self {
+        // So that the segment of `SHMSTAT_SEGMENT` is there to look at before the first request.
+        Segment::get_default();
         Self { metrics: None, route: None }
     }
 
