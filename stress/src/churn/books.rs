@@ -101,6 +101,8 @@ impl Book {
         definition.name = self.name().into();
         match self {
             Self::Wide => Wide::definition(),
+            Self::Reset => Reset::definition(),
+            Self::Removed => Removed::definition(),
             Self::Outliving => {
                 definition.fields = vec![Field::gauge("updates", Combine::Sum).outlives()];
                 definition
@@ -172,7 +174,6 @@ pub struct RowAndLane {
 
 /// One update changes every field, and `lanes` has a bucket for each lane. So all lanes share a
 /// series, yet each can be checked by itself, and the other fields follow from the buckets.
-/// In `spread`, a lane's bucket has four times its number as its index.
 macro_rules! shared_series {
     ($($name:ident $(with $spread:ident)? $(+ $extra:ident: $bounds:expr)?),*) => {$(
         #[derive(Kind)]
@@ -195,7 +196,7 @@ macro_rules! shared_series {
                 self.updates.inc();
                 $(self.$extra.observe(0.0);)?
                 self.lanes.observe(lane as f64);
-                $(self.$spread.observe(0.99 * (lane as f64 / 2.0).exp2());)?
+                $(self.$spread.observe(spread(lane));)?
                 self.cost.add(cost(lane));
                 if let Some(bad) = bad_amount(number) {
                     self.cost.add(bad);
@@ -209,6 +210,12 @@ macro_rules! shared_series {
 }
 
 shared_series!(Steady, Wide with spread + extra: WIDE_BOUNDS, Reset with spread, Removed with spread);
+
+/// A value in the exponential bucket whose index is four times `lane`.
+#[inline]
+pub fn spread(lane: usize) -> f64 {
+    0.99 * (lane as f64 / 2.0).exp2()
+}
 
 /// An amount that some updates also add to the float counter, and that must be refused.
 #[inline]

@@ -142,6 +142,7 @@ enum Change {
 fn change(field: &shmstat::Field, row: usize, lane: usize) -> Change {
     match field.name.as_str() {
         "lanes" => Change::Observe(lane as f64),
+        "spread" => Change::Observe(books::spread(lane)),
         "cost" => Change::Cost,
         "last" => Change::Sign(1),
         "last_negated" => Change::Sign(-1),
