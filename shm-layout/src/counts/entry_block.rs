@@ -69,6 +69,10 @@ impl<'a> EntryBlock<'a> {
         Kind { member: MemberId(self.words[KIND].get()), region: self.words[REGION].get() as usize }
     }
 
+    pub fn has_entries(&self) -> bool {
+        self.words[ENTRIES].get() != 0
+    }
+
     /// Names the version, while the block has no entries.
     pub fn set_version(&self, serial: u64) {
         self.words[VERSION].set(serial);

@@ -19,6 +19,12 @@ impl Word {
         self.0.load(Relaxed)
     }
 
+    /// Stands for whatever the next owner of a freed block may write there. It is no kill point.
+    #[cfg(kill_points)]
+    pub(crate) fn poison(&self) {
+        self.0.store(0xdead_dead_dead_dead, Relaxed);
+    }
+
     /// A load that sees everything written before the value was released.
     #[inline(always)]
     #[cfg_attr(loom, track_caller)]

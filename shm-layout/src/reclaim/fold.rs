@@ -144,7 +144,8 @@ impl<'a> Batch<'a> {
             .into_iter()
             .map(|&block| EntryBlock::new(writer, block))
             .collect::<Result<_>>()?;
-        entries.sort_by_key(|block| block.kind().member.0);
+        // Pages are freed last, since a takeover follows the links of the entries that are left.
+        entries.sort_by_key(|block| (block.kind().member.0, !block.has_entries()));
         for blocks in entries.chunk_by(|a, b| a.kind() == b.kind()) {
             // A removed kind's region may be gone, so its blocks stay listed.
             if fold_kind(writer, blocks, ticket)? {

@@ -114,6 +114,8 @@ impl<'a> Block<'a> {
     pub fn free(&self, writer: Writer<'a>) {
         // ORDERING(block-free): the next owner's stores come after whatever unlinked the block.
         writer.writable(self.owner)[0].release(0);
+        #[cfg(kill_points)]
+        writer.span_mut(self.address, self.words).into_iter().flatten().for_each(Word::poison);
         mark_not_full(writer, self.chunk);
     }
 }

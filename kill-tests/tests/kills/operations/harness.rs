@@ -10,7 +10,7 @@ fn two_updates_passed_off_as_one_are_caught() {
         let mail = server.jobs().series(MAIL);
         steps.begin();
         mail.update(|m| m.done.add(100));
-        mail.update(|m| m.slowest.observe(1e6));
+        mail.update(|m| m.slowest.observe(1000));
         steps.end();
     })
     .apart(&["jobs"])

@@ -68,6 +68,24 @@ fn fold() {
     scenario.rivals(&[Rival::Resets]).run(expect_both_folded);
 }
 
+/// The dead worker's entry is of a size that no chunk had, so it lies after the pages that it leads to.
+#[test]
+fn fold_pages() {
+    let past = |path: &Path| {
+        server::quiet_past(path);
+        let segment = Segment::open(path).unwrap();
+        let time = Field::histogram("time", Vec::from_iter((0..150).map(f64::from)));
+        let times = Definition::new("times").field(time).field(Field::exponential("spread"));
+        let record = || {
+            segment.register::<Jobs>().unwrap().update(MAIL, |m| m.finish(200));
+            let times = segment.register_definition(times).unwrap();
+            times.update(&[], |m| (0..2).for_each(|field| m.observe(field, 1.0)));
+        };
+        linger(record).kill();
+    };
+    Scenario::new(&fold_everything).past(&past).run(|seen| assert_eq!(seen[1].space.dead, 0));
+}
+
 /// In `fold` a takeover follows each kill. Here the takeover is cut too.
 #[test]
 fn takeover() {
