@@ -236,6 +236,10 @@ def test_the_middleware_adds_exponential_buckets_once_the_last_old_worker_has_go
         fleet.kill(-1)
         until(lambda: native in series())
         last = series()
+        # Baselines with pages, which the old reader must be able to skip.
+        run(*NEW.command, "reset", fleet.segment, "--pid", str(fleet.workers[0].pid))
+        shares = run(*old.command, "stats", fleet.segment, "--per-process")
+        assert native in shares.stdout and shares.stderr == ""
         fleet.kill()
 
         assert not any(shmstat.snapshot(fleet.segment)["shortages"].values())

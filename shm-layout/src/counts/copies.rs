@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! block       0 process │ 1 kind │ 2 region │ 3 row │ 4 version │ 5 entries │ the entries
-//! baseline    0 the link to its block │ 1 time │ 2 next << 32, words │ the entries, as a reader copies them
+//! baseline    0 the link to its block │ 1 time │ 2 words │ the entries, as a reader copies them │ next
 //! ```
 //!
 //! A *baseline* is a block as it was when its process's view was restarted. Shares count from it.
 //! If its entries have pages, each link to those gives their length instead. The pages follow in order,
-//! in further blocks of the same form.
+//! in further blocks of the same form. `next` comes last since format 1 has none; no room for it means 0.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
@@ -31,7 +31,7 @@ pub(super) const ROW: usize = 3;
 pub(super) const VERSION: usize = 4;
 pub(super) const ENTRIES: usize = 5;
 pub(crate) const BLOCK_HEADER_WORDS: usize = 6;
-pub(super) const BASELINE_SIZES: usize = 2;
+const BASELINE_LENGTH: usize = 2;
 pub(super) const BASELINE_HEADER_WORDS: usize = 3;
 
 /// How many words a reader may spend on retries in one kind before it stops insisting.
@@ -40,6 +40,18 @@ const PATIENCE: usize = if cfg!(loom) { 0 } else { 4_000_000 };
 pub(super) fn owner(header: Words) -> Result<AttachId> {
     AttachId::from_word(header.get(PROCESS))
         .ok_or(Fault::Damaged("a block of entries names no process"))
+}
+
+/// What one block of a baseline holds, and the address of the next, or 0.
+pub(super) fn baseline_block(view: View, address: usize) -> Result<(Words, usize)> {
+    let length = view.span(address, BASELINE_HEADER_WORDS)?.get(BASELINE_LENGTH) as usize;
+    let words = view.span(address + BASELINE_HEADER_WORDS, length.min(heap::MAX_BLOCK_WORDS))?;
+    let end = BASELINE_HEADER_WORDS + words.0.len();
+    let next = match heap::block_starting_at(view, address) {
+        Some(block) if end < block.words => view.span(address + end, 1)?.get(0),
+        _ => 0,
+    };
+    Ok((words, next as usize))
 }
 
 /// What to copy.
@@ -290,11 +302,10 @@ impl Copies {
             let mut to = &mut self.words;
             // One that has been replaced may lead anywhere, and must not use up the budget.
             while next != 0 && (next == address || guard.get(0) == link) {
-                let sizes = view.span(next, BASELINE_HEADER_WORDS)?.get(BASELINE_SIZES);
-                let length = (sizes as u32 as usize).min(heap::MAX_BLOCK_WORDS);
-                self.budget.spend(view, BASELINE_HEADER_WORDS + length)?;
-                to.extend(view.span(next + BASELINE_HEADER_WORDS, length)?.values());
-                (next, to) = ((sizes >> 32) as usize, &mut self.pages.words);
+                let (words, further) = baseline_block(view, next)?;
+                self.budget.spend(view, BASELINE_HEADER_WORDS + words.0.len())?;
+                to.extend(words.values());
+                (next, to) = (further, &mut self.pages.words);
             }
             Ok((header.get(0) == block.0).then(|| Baseline {
                 restarted_at: header.get(1),

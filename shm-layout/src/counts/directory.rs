@@ -10,8 +10,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::counts::copies::{
-    BASELINE_HEADER_WORDS, BASELINE_SIZES, BLOCK_HEADER_WORDS, Copies, ENTRIES, ROW, VERSION,
-    Wanted, owner,
+    BASELINE_HEADER_WORDS, BLOCK_HEADER_WORDS, Copies, ENTRIES, ROW, VERSION, Wanted,
+    baseline_block, owner,
 };
 use crate::counts::schema::Schema;
 use crate::memory::access::{AttachId, Budget, Link, View, Writer};
@@ -196,12 +196,13 @@ impl<'a> Directory<'a> {
             fields.map(|fields| copies.into_baseline(fields)).unwrap_or_default();
         // From the last block to the first. Each is ours until the first is linked.
         let mut blocks = Vec::<heap::Claim>::new();
-        let pages = pages.chunks(heap::MAX_BLOCK_WORDS - BASELINE_HEADER_WORDS).rev();
+        let pages = pages.chunks(heap::MAX_BLOCK_WORDS - BASELINE_HEADER_WORDS - 1).rev();
         for words in pages.chain([&entries[..]]) {
-            let next = blocks.last().map_or(0, |next| next.address() as u64);
-            let header = [block.0, writer.host.wall_clock(), next << 32 | words.len() as u64];
-            let claim = heap::claim(writer, BASELINE_HEADER_WORDS + words.len(), Use::Baseline)?;
-            store_all(claim.words, header.into_iter().chain(words.iter().copied()));
+            let next = blocks.last().map(|next| next.address() as u64);
+            let header = [block.0, writer.host.wall_clock(), words.len() as u64];
+            let length = BASELINE_HEADER_WORDS + words.len() + usize::from(next.is_some());
+            let claim = heap::claim(writer, length, Use::Baseline)?;
+            store_all(claim.words, header.into_iter().chain(words.iter().copied()).chain(next));
             blocks.push(claim);
         }
         let new = old.pointing_to(blocks.last().map_or(0, heap::Claim::address));
@@ -234,8 +235,7 @@ impl<'a> Directory<'a> {
             // ORDERING(baseline-ready): the baseline's block is seen as claimed.
             let mut next = Link(row.acquire(BASELINE_LINK)).address().unwrap_or(0);
             while next != 0 && marks.follow(next, BASELINE_HEADER_WORDS, Use::Baseline)? {
-                next = (self.view.span(next, BASELINE_HEADER_WORDS)?.get(BASELINE_SIZES) >> 32)
-                    as usize;
+                next = baseline_block(self.view, next)?.1;
             }
             Ok(())
         })
