@@ -79,7 +79,7 @@ pub(super) struct KindCache {
     held: HashMap<usize, Held>,
     overflow: Option<EntryRef>,
     /// Whether any field is an exponential histogram.
-    has_pages: bool,
+    pub has_pages: bool,
     /// Where an exemplar's labels are spelled.
     spelling: String,
     /// Whether the kind was switched off when all of those were found.

@@ -15,7 +15,7 @@ use shmstat_reader::Definition;
 
 use crate::error::Error;
 use crate::local::handle_cache::{self, HandleId, LateId};
-use crate::local::kind_cache::{EntryRef, Found, Known};
+use crate::local::kind_cache::{Amounts, EntryRef, Found, Known};
 use crate::local::late::{Late, Unbound};
 use crate::local::opened::Opened;
 use crate::local::thread_ref::ThreadRef;
@@ -200,10 +200,17 @@ impl BoundKind {
                     handles.inspect(|handles| handles.off.set(self.id, off));
                     return Some(None);
                 }
+                let (has_pages, mut lacks_page) = (cache.has_pages, false);
                 let mut find = |labels| {
-                    thread.claim(|writer| {
-                        cache.look_up(writer, gauges, labels, text, &|each| update.amounts(each))
-                    })
+                    let mut look_up = |amounts: Amounts| {
+                        thread.claim(|writer| cache.look_up(writer, gauges, labels, text, amounts))
+                    };
+                    match look_up(&|each| update.amounts(each)) {
+                        Err(fault) if fault.is_shortage() && has_pages => {
+                            look_up(&|_| {}).inspect(|_| lacks_page = true)
+                        }
+                        found => found,
+                    }
                 };
                 let found = match find(Some(labels)) {
                     // With no room for the series, the overflow series keeps the kind's total exact.
@@ -226,7 +233,9 @@ impl BoundKind {
                         continue;
                     }
                 };
-                update.apply(target(found, shape, is_off)).then_some(())?;
+                // Without its page the update is dropped, but a gauge that missed a change would stay wrong.
+                (update.apply(target(found, shape, is_off || lacks_page)) && !lacks_page)
+                    .then_some(())?;
                 if let Some((labels, series)) = exemplar.zip(series).filter(|_| !is_off)
                     && let Ok(mut cache) = shared.try_borrow_mut()
                     && thread.claim(|writer| {

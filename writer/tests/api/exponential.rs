@@ -302,6 +302,28 @@ fn a_full_segment_drops_and_counts_only_the_updates_that_need_a_page() {
 }
 
 #[test]
+fn an_update_that_gets_no_page_still_changes_the_gauges_of_its_own_series() {
+    let segment = Segment::options().max_size(2 << 20).unnamed().unwrap();
+    let calls = segment.register::<Calls>().unwrap();
+    segment.set_series_limit("calls", 1).unwrap();
+    calls.update(ONE, |m| m.open.inc());
+    // The overflow series gets the page, and then fills the segment.
+    let values = (0..40_000).map(|at| f64::from(at % 2 * 2 - 1) * 1e-30 * 1.0034f64.powi(at));
+    values.for_each(|value| calls.update(Id { id: 2 }, |m| m.fine.observe(value)));
+    let dropped = snapshot(&segment).shortages.dropped_updates;
+    calls.update(ONE, |m| {
+        m.open.dec();
+        m.count.inc();
+        m.fine.observe(-1e-30);
+    });
+    assert_eq!(snapshot(&segment).shortages.dropped_updates, dropped + 1);
+    let calls = kind(&segment, "calls");
+    let open = calls.series.iter().map(|series| (series.overflow, series.total[3].as_f64()));
+    assert_eq!(Vec::from_iter(open.filter(|it| it.1.is_some())), [(false, Some(0.0))]);
+    assert_eq!(grand_total(&calls), 0);
+}
+
+#[test]
 fn three_decades_cost_a_thread_less_than_two_kibibytes_of_the_segment() {
     let segment = segment();
     let latency = Definition::new("latency").label("id").field(Field::exponential("seconds"));
