@@ -23,7 +23,7 @@ pub struct Args {
     /// Keep each live process's share too
     #[arg(long)]
     per_process: bool,
-    /// Leave out activities, attribute values, series texts and kinds' own data
+    /// Leave out activities, attribute values, series texts, exemplars and kinds' own data
     #[arg(long)]
     without_secrets: bool,
     /// Replace FILE only if it is from this segment, or this segment was restored from it; leave out transient kinds

@@ -72,7 +72,8 @@ fn every_field_type_arrives_with_the_totals_of_all_processes() {
 
     let got = mock.once(&place.segment, &[]);
     assert_eq!(got.line, "POST /v1/metrics HTTP/1.1");
-    assert!(got.resource().contains("service.name=segment,"), "{}", got.resource());
+    let name = format!("service.name={},", place.segment);
+    assert!(got.resource().contains(&name), "{}", got.resource());
     assert!(got.metrics().all(|(scope, _)| scope == "shmstat"));
     for (name, expected) in [
         ("http_requests", "counter [] route=/,status=200 2"),

@@ -156,7 +156,7 @@ pub fn resource(segment: &str) -> Result<Resource> {
     let file = "/proc/sys/kernel/hostname";
     let host = fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
     let defaults = [
-        ("service.name", segment.rsplit('/').next().unwrap_or(segment)),
+        ("service.name", segment),
         ("service.instance.id", &format!("{}:{segment}", host.trim())),
         ("host.name", host.trim()),
         ("telemetry.sdk.name", "shmstat"),
