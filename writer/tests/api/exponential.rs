@@ -261,8 +261,12 @@ fn an_update_is_seen_whole_while_pages_are_added_and_workers_are_killed() {
         worker.await_pause();
         let mut worker = Some(worker);
         for look in 0..20 {
-            worker.take_if(|_| look == 18).map(|worker| worker.kill());
-            (look == 19).then(|| assert_tidy(&segment));
+            if let Some(worker) = worker.take_if(|_| look == 18) {
+                worker.kill();
+            }
+            if look == 19 {
+                assert_tidy(&segment);
+            }
             let found = series(&segment, "calls", &["1"]);
             let now = found.total[1].as_exponential().unwrap();
             assert!(now.since(&last).is_some(), "a bucket has fallen");
