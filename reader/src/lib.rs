@@ -71,6 +71,7 @@ pub use sampling::{
 };
 pub use shmstat_layout::model::definition::{Definition, Field};
 pub use shmstat_layout::model::distribution::ExponentialBuckets;
+pub use shmstat_layout::model::exit_cause::ExitCause;
 pub use shmstat_layout::model::field_type::{Combine, ExportedType, FieldType, Number};
 pub use shmstat_layout::model::value::{Buckets, Value};
 pub use shmstat_layout::ops::check::Space;

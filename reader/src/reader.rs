@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use shmstat_layout::counts::kind::Kind;
+use shmstat_layout::counts::notes;
 use shmstat_layout::counts::totals::{Query, Scratch};
 use shmstat_layout::memory::access::AttachId;
 use shmstat_layout::model::fault::Fault;
@@ -175,7 +176,10 @@ impl Reader {
         process: Option<AttachId>,
     ) -> Result<(Vec<KindSnapshot>, Vec<SkippedKind>), Error> {
         let mut wanted = Kind::all(session.view).map_err(self.failed())?;
-        wanted.retain(|(name, _)| options.kinds.is_none_or(|wanted| wanted(name)));
+        // Notes are shown with the slots and departures that they are about.
+        wanted.retain(|(name, _)| {
+            name != notes::KIND && options.kinds.is_none_or(|wanted| wanted(name))
+        });
         wanted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let shares = options.shares || process.is_some();
         let query = Query { matching: options.labels, process, shares, ..Query::default() };

@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::SystemTime;
 
 use shmstat_layout::counts::exemplar::{self, ExemplarData};
 use shmstat_layout::counts::kind::Kind;
+use shmstat_layout::counts::notes::{self, Notes};
 use shmstat_layout::counts::totals::{self, ProcessShare, Query, Scratch, SeriesTotals};
 use shmstat_layout::memory::access::{AttachId, View};
 use shmstat_layout::memory::identity::{Identity, Life, Sign};
@@ -14,13 +17,15 @@ use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::sets::member::Times;
 use shmstat_layout::sets::names::{self, NameId};
-use shmstat_layout::state::departure::{self, Census, Departed};
+use shmstat_layout::state::departed::Departed;
+use shmstat_layout::state::departure::{self, Census};
 use shmstat_layout::state::slot::SlotData;
 use shmstat_layout::sys::{self, Probe, system_time};
 
 use shmstat_layout::memory::header;
 use shmstat_layout::state::{lookup, upgrade};
 
+use crate::ExitCause;
 use crate::extent::FileExtent;
 use crate::snapshot::*;
 
@@ -86,7 +91,8 @@ impl<'a> Session<'a> {
         kinds.retain(|kind| !kind.series.is_empty());
         departure::hide_parked(&mut slots);
         let clock = Clock::now();
-        let slots = slots.into_iter().map(|slot| self.slot(slot, clock)).collect::<Result<_>>();
+        let slots =
+            slots.into_iter().map(|slot| self.slot(slot, clock, None)).collect::<Result<_>>();
         Ok(Some(ProcessSnapshot {
             taken_at: system_time(clock.wall),
             process: process(&first, clock),
@@ -201,10 +207,16 @@ impl<'a> Session<'a> {
         let Self { view, extent, lives, probe, .. } = self;
         let census = departure::census(*view, &mut |process| life_of(lives, probe, process))?;
         let (segment, clock) = (segment_info(extent, &census)?, Clock::now());
-        let slots =
-            census.slots.into_iter().map(|slot| self.slot(slot, clock)).collect::<Result<_>>()?;
-        let departures =
-            census.departures.into_iter().rev().map(|departed| self.departure(departed));
+        let mut notes = notes::read(*view)?;
+        let slots = census.slots.into_iter().map(|slot| {
+            let notes = notes.get(&slot.process);
+            self.slot(slot, clock, notes)
+        });
+        let slots = slots.collect::<Result<_>>()?;
+        let departures = census.departures.into_iter().rev().map(|departed| {
+            let notes = notes.remove(&departed.slot.process).unwrap_or_default();
+            self.departure(departed, notes)
+        });
         let mut departures: Vec<Departure> = departures.collect::<Result<_>>()?;
         departures.sort_by_key(|departure| {
             std::cmp::Reverse((departure.left_at.is_none(), departure.left_at))
@@ -215,7 +227,7 @@ impl<'a> Session<'a> {
             segment,
             slots,
             departures,
-            exits: Exits { orderly: census.exits[0], unexplained: census.exits[1] },
+            exits: Exits::new(census.exits, departure::counted_causes(self.view)),
             shortages: Shortages {
                 dropped_updates: shortage(Shortage::DroppedUpdates),
                 slots: shortage(Shortage::Slots),
@@ -231,14 +243,49 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn departure(&mut self, Departed { slot, noticed_at }: Departed) -> Result<Departure> {
+    fn departure(&mut self, departed: Departed, mut notes: Notes) -> Result<Departure> {
+        let Departed { mut slot, noticed_at, mut requests, other_requests, .. } = departed;
         // Its own pair of clocks: ours may be of a later boot.
         let clock = Clock::at_attach(&slot.identity);
-        let left_at = optional_time(slot.orderly_at).or(optional_time(noticed_at));
-        Ok(Departure { orderly: slot.orderly_at != 0, left_at, slot: self.slot(slot, clock)? })
+        let (orderly_at, own_status) = (slot.orderly_at, slot.exit_status());
+        let mut in_flight = other_requests + usize::from(slot.has_request());
+        // Those that were noted come first, since a process may end its requests on its way out.
+        if let Some(first) = notes.requests.0.first() {
+            slot = first.clone();
+            (requests, in_flight) = std::mem::take(&mut notes.requests);
+        } else if requests.is_empty() && slot.has_request() {
+            requests.push(slot.clone());
+        }
+        let folded_at = Some(noticed_at).filter(|&at| at != 0);
+        let noticed_at = notes.gone_at.or(notes.failed_at).into_iter().chain(folded_at).min();
+        let status = notes.status.map(ExitStatus::from_raw);
+        let unnoted = if orderly_at != 0 { ExitCause::Exit } else { ExitCause::Unknown };
+        let requests = requests.into_iter().map(|slot| self.slot(slot, clock, Some(&notes)));
+        let requests: Vec<_> = requests.collect::<Result<_>>()?;
+        Ok(Departure {
+            slot: self.slot(slot, clock, Some(&notes))?,
+            orderly: orderly_at != 0,
+            left_at: optional_time(orderly_at).or(noticed_at.map(system_time)),
+            cause: notes.cause.unwrap_or(unnoted),
+            exit_status: status.map_or(own_status.map(i32::from), |status| status.code()),
+            signal: status.and_then(|status| status.signal()),
+            rss_bytes: notes.resident_bytes,
+            stack: notes.stack.map(|stack| self.open(stack)).filter(|stack| !stack.is_empty()),
+            requests_omitted: in_flight.saturating_sub(requests.len()) as u32,
+            requests,
+        })
     }
 
-    fn slot(&mut self, slot: SlotData, clock: Clock) -> Result<SlotSnapshot> {
+    fn slot(
+        &mut self,
+        slot: SlotData,
+        clock: Clock,
+        notes: Option<&Notes>,
+    ) -> Result<SlotSnapshot> {
+        let stack =
+            notes.and_then(|notes| notes.stack_of(&slot)).map(|stack| self.open(stack.clone()));
+        let route =
+            (slot.route != 0 && slot.has_request()).then(|| self.name(slot.route)).transpose()?;
         let clock = clock.of(&slot.identity);
         let state = |state: shmstat_layout::state::slot::State| {
             Ok(StateSnapshot {
@@ -260,6 +307,8 @@ impl<'a> Session<'a> {
                 since: clock.at(activity.since),
                 ended: activity.ended,
             }),
+            route,
+            stack: stack.filter(|stack| !stack.is_empty()),
             waits: slot.waits.iter().map(|&wait| self.name(wait)).collect::<Result<_>>()?,
             last_wait: (slot.last_wait != 0).then(|| self.name(slot.last_wait)).transpose()?,
             attributes: slot

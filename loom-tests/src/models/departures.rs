@@ -1,7 +1,7 @@
 //! Counting each exit once, wherever its fold has got to.
 
 use shmstat_layout::memory::access::Effort;
-use shmstat_layout::state::departure::Departed;
+use shmstat_layout::state::departed::Departed;
 
 use crate::race::{expect_of_all, race};
 use crate::server::{Process, Segment};

@@ -22,8 +22,8 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Departure, Exits, KindSnapshot, SegmentInfo, Shortages, SkippedKind, SlotSnapshot, Snapshot,
-    Texts, data,
+    Departure, ExitCause, Exits, KindSnapshot, SegmentInfo, Shortages, SkippedKind, SlotSnapshot,
+    Snapshot, Texts, data,
 };
 pub use error::{FileError, FileErrorKind};
 use kind::KindRecord;
@@ -208,11 +208,21 @@ fn parse(reader: impl Read) -> Result<Snapshot, FileErrorKind> {
         let cause = format!("kind {name:?} is there twice");
         return Err(FileErrorKind::Damaged(cause));
     }
+    // A file of the first release has neither causes nor requests.
+    let departures = document.departures.into_owned().into_iter().map(|mut departure| {
+        if departure.orderly && departure.cause == ExitCause::Unknown {
+            departure.cause = ExitCause::Exit;
+        }
+        if departure.requests.is_empty() && departure.slot.current_activity().is_some() {
+            departure.requests.push(departure.slot.clone());
+        }
+        departure
+    });
     Ok(Snapshot {
         taken_at: document.taken_at,
         segment: document.segment.into_owned(),
         slots: document.slots.into_owned(),
-        departures: document.departures.into_owned(),
+        departures: departures.collect(),
         exits: document.exits,
         shortages: document.shortages,
         kinds,

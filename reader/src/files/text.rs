@@ -64,3 +64,18 @@ pub(crate) mod id {
         })
     }
 }
+
+/// By its name. One of a later release reads as unknown.
+pub(crate) mod cause {
+    use super::*;
+    use crate::ExitCause;
+
+    pub(crate) fn serialize<S: Serializer>(cause: &ExitCause, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(cause.name())
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<ExitCause, D::Error> {
+        let name = String::deserialize(input)?;
+        Ok(ExitCause::ALL.into_iter().find(|cause| cause.name() == name).unwrap_or_default())
+    }
+}

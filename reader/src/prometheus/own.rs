@@ -167,7 +167,7 @@ fn seconds(duration: Duration) -> Value {
     Value::Float(duration.as_secs_f64())
 }
 
-fn upkeep(snapshot: &Snapshot, own: Own) -> [Family; 11] {
+fn upkeep(snapshot: &Snapshot, own: Own) -> [Family; 12] {
     let (info, exits) = (&snapshot.segment, snapshot.exits);
     let one = |name, help, value| own(name, help).with([], [([], value)]);
     let count = |name, help, count: u64| one(name, help, Value::Unsigned(count));
@@ -180,11 +180,13 @@ fn upkeep(snapshot: &Snapshot, own: Own) -> [Family; 11] {
         by(name, help, "kind", &mut counts)
     };
     let created_at = seconds(info.created_at.duration_since(UNIX_EPOCH).unwrap_or_default());
+    let mut by_cause = exits.by_cause().map(|(cause, count)| (cause.name(), count));
     let exits = [("orderly", exits.orderly), ("unexplained", exits.unexplained)];
     let mut causes = snapshot.shortages.iter().filter(|(cause, _)| *cause != "dropped_updates");
     let dropped = snapshot.shortages.dropped_updates;
     [
         by("exits_total", "Processes that have gone.", "exit", &mut exits.into_iter()),
+        by("exit_causes_total", "Processes that have gone, by cause.", "cause", &mut by_cause),
         by(
             "shortages_total",
             "Times that something was not recorded as asked.",

@@ -36,6 +36,8 @@ pub struct BusySlot {
     pub role: String,
     /// The state; empty if there was none.
     pub state: String,
+    /// The route of its activity.
+    pub route: Option<String>,
     /// The waits, as `class:event`, outermost first.
     pub waits: Vec<String>,
     /// Where a task stood with its executor; `None` for a thread.
@@ -62,6 +64,7 @@ impl Reader {
                     pid,
                     role: name(glance.role)?,
                     state: name(glance.state)?,
+                    route: (glance.route != 0).then(|| name(glance.route)).transpose()?,
                     waits: glance.waits.names().map(&mut name).collect::<Result<_, _>>()?,
                     task: glance.phase.map(TaskPhase::of),
                     activity_truncated: activity.as_ref().is_some_and(|past| past.truncated),

@@ -47,6 +47,8 @@ pub struct ProfileRow {
     pub process: Option<Process>,
     /// The first 256 bytes of the activity, likewise. It may hold secrets and control characters.
     pub activity: Option<String>,
+    /// The route, likewise.
+    pub route: Option<String>,
     /// Whether this row holds the samples for which there was no room. It then says no more of them.
     pub overflow: bool,
     /// How much of it was seen.
@@ -109,6 +111,7 @@ impl ProfileRow {
         Ok(Self {
             role: name(glance.role)?,
             state: name(glance.state)?,
+            route: (glance.route != 0).then(|| name(glance.route)).transpose()?,
             idle: glance.idle,
             task: glance.phase.map(TaskPhase::of),
             waits: glance.waits.names().map(name).collect::<Result<_>>()?,

@@ -27,11 +27,12 @@ pub struct SamplerOptions {
     hz: u32,
     processes: bool,
     activities: bool,
+    routes: bool,
 }
 
 impl Default for SamplerOptions {
     fn default() -> Self {
-        Self { hz: 100, processes: false, activities: false }
+        Self { hz: 100, processes: false, activities: false, routes: false }
     }
 }
 
@@ -60,6 +61,12 @@ impl SamplerOptions {
     #[must_use]
     pub fn activities(self, activities: bool) -> Self {
         Self { activities, ..self }
+    }
+
+    /// Whether each route has rows of its own.
+    #[must_use]
+    pub fn routes(self, routes: bool) -> Self {
+        Self { routes, ..self }
     }
 }
 
@@ -134,7 +141,10 @@ impl Sampler {
         sums.profile.missed_ticks += tick.missed;
         sums.profile.duration += tick.weight;
         let sample = Tally { samples: 1, seconds: tick.weight.as_secs_f64() };
-        scanner.scan(file, options.activities, |seen, view, names| {
+        scanner.scan(file, options.activities, |mut seen, view, names| {
+            if !options.routes {
+                seen.glance.route = 0;
+            }
             sums.row(seen, options.processes, view, names)?.tally += sample;
             Ok(())
         })
@@ -170,6 +180,12 @@ impl Sampler {
         fastrand::Rng::with_seed(moment.time).shuffle(&mut moment.slots);
         moment.slots.truncate(kept);
         Ok(moment)
+    }
+
+    /// The attach ids of the processes that were alive at the last tick.
+    #[doc(hidden)]
+    pub fn live_processes(&self) -> std::collections::HashSet<u64> {
+        self.scanner.live().collect()
     }
 
     /// Sleeps and ticks until `deadline`. An error ends it early.

@@ -56,6 +56,11 @@ impl Scanner {
         scanned.map_err(|fault| Error::from_fault(file.name(), fault))
     }
 
+    pub fn live(&self) -> impl Iterator<Item = u64> {
+        let present = self.processes.values().filter(|known| known.last_scan == self.scans);
+        present.filter_map(|known| Some(known.process?.attach_id))
+    }
+
     fn scan_view(
         &mut self,
         extent: &FileExtent,

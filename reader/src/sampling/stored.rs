@@ -1,4 +1,5 @@
-//! A profile as two ordinary kinds: `shmstat_profile` for its rows, `shmstat_sampler` for its ticks.
+//! A profile as ordinary kinds: `shmstat_profile` for its rows, `shmstat_route_profile` for the same
+//! rows by route, and `shmstat_sampler` for its ticks.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,12 +8,13 @@ use shmstat_layout::state::polling::Phase;
 use super::{Profile, ProfileRow, Tally};
 use crate::{Definition, Field, KindSnapshot, SeriesSnapshot, Snapshot, TaskPhase, Value};
 
+const ROUTES_KIND: &str = "shmstat_route_profile";
 const TICKS_KIND: &str = "shmstat_sampler";
 /// One command resets or removes both kinds within this time.
 const TOGETHER: Duration = Duration::from_secs(1);
 
-/// The kinds of the rows and of the ticks.
-pub fn definitions() -> [Definition; 2] {
+/// The kinds of the rows, of the rows by route, and of the ticks.
+pub fn definitions() -> [Definition; 3] {
     let seconds = |help| Field::counter("seconds").float().unit("seconds").help(help);
     let rows = Definition::new(Profile::KIND)
         .help("Where the time of threads and tasks went, by sampling.")
@@ -23,16 +25,20 @@ pub fn definitions() -> [Definition; 2] {
         .field(Field::counter("ticks").help("Times that every slot was sampled."))
         .field(Field::counter("missed_ticks").help("Ticks that the sampler was too late for."))
         .field(seconds("The time that the ticks stand for."));
-    [["role", "state", "idle", "wait", "stack"].into_iter().fold(rows, Definition::label), ticks]
+    let rows = ["role", "state", "idle", "wait", "stack"].into_iter().fold(rows, Definition::label);
+    let mut routes = rows.clone().label("route").help("Where the time went on each route.");
+    routes.name = ROUTES_KIND.into();
+    [rows, routes, ticks]
 }
 
-/// A row's label values. The stack is its waits joined by `;`, with `\` before any `;` or `\`. A
+/// A row's label values, of which the last is its route. The stack is its waits joined by `;`, with `\` before any `;` or `\`. A
 /// task's begins with its phase, which has no colon and so is no wait.
-pub fn labels(row: &ProfileRow) -> [String; 5] {
+pub fn labels(row: &ProfileRow) -> [String; 6] {
     let waits = row.waits.iter().map(|wait| wait.replace('\\', r"\\").replace(';', r"\;"));
     let phase = row.task.map(|phase| phase.name().to_owned());
     let stack = Vec::from_iter(phase.into_iter().chain(waits)).join(";");
-    [row.role.clone(), row.state.clone(), row.idle.to_string(), row.name().into(), stack]
+    let route = row.route.clone().unwrap_or_default();
+    [row.role.clone(), row.state.clone(), row.idle.to_string(), row.name().into(), stack, route]
 }
 
 fn split_stack(stack: &str) -> Vec<String> {
@@ -84,6 +90,7 @@ impl Counted<'_> {
             idle: label("idle") == "true",
             waits,
             task,
+            route: Some(label("route")).filter(|route| !route.is_empty()).map(String::from),
             overflow: self.series.overflow,
             tally: Tally { samples: self.count("samples"), seconds: self.seconds() },
             ..ProfileRow::default()
@@ -98,7 +105,7 @@ impl Profile {
     /// Whether a snapshot needs the kind called `name` to give its [`profile`](Snapshot::profile).
     /// For [`SnapshotOptions::kinds`](crate::SnapshotOptions::kinds).
     pub fn needs_kind(name: &str) -> bool {
-        [Self::KIND, TICKS_KIND].contains(&name)
+        [Self::KIND, ROUTES_KIND, TICKS_KIND].contains(&name)
     }
 }
 
@@ -109,17 +116,27 @@ impl Profile {
 impl Snapshot {
     /// All of that profile; `None` if no such sampler has run.
     pub fn profile(&self) -> Option<Profile> {
-        self.assemble(None, |name| {
-            let kind = self.kind(name)?;
-            let counted = |series| Counted { kind, series, values: series.total.clone() };
-            Some(kind.series.iter().map(counted).collect())
-        })
+        self.stored_profile(None, false)
     }
 
     /// What has been added to it since `earlier`, or since a reset that lies between.
     pub fn profile_since(&self, earlier: &Snapshot) -> Option<Profile> {
+        self.stored_profile(Some(earlier), false)
+    }
+
+    /// Either of those, and with `routes` by route.
+    #[doc(hidden)]
+    pub fn stored_profile(&self, earlier: Option<&Snapshot>, routes: bool) -> Option<Profile> {
+        let rows = if routes { ROUTES_KIND } else { Profile::KIND };
+        let Some(earlier) = earlier else {
+            return self.assemble(rows, None, |name| {
+                let kind = self.kind(name)?;
+                let counted = |series| Counted { kind, series, values: series.total.clone() };
+                Some(kind.series.iter().map(counted).collect())
+            });
+        };
         let difference = self.since(earlier);
-        self.assemble(Some(earlier.taken_at), |name| {
+        self.assemble(rows, Some(earlier.taken_at), |name| {
             let kind = difference.kind(name)?;
             let counted = kind.series.iter().map(|series| Counted {
                 kind: kind.after,
@@ -132,17 +149,18 @@ impl Snapshot {
 
     fn assemble<'a>(
         &self,
+        rows_kind: &str,
         from: Option<SystemTime>,
         series_of: impl Fn(&str) -> Option<Vec<Counted<'a>>>,
     ) -> Option<Profile> {
-        let rows = series_of(Profile::KIND)?;
+        let rows = series_of(rows_kind)?;
         let rows = rows.iter().map(Counted::row).filter(|row| row.tally.samples > 0).collect();
         let mut profile = Profile { rows, ..Profile::default() };
         let start = |name| {
             let kind = self.kind(name)?;
             Some(kind.created_at).max(kind.reset_at).max(from)
         };
-        if let Some((a, b)) = start(Profile::KIND).zip(start(TICKS_KIND))
+        if let Some((a, b)) = start(rows_kind).zip(start(TICKS_KIND))
             && a.max(b).duration_since(a.min(b)).is_ok_and(|apart| apart <= TOGETHER)
             && let Some(ticks) = series_of(TICKS_KIND).and_then(|mut series| series.pop())
         {

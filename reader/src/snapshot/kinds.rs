@@ -93,6 +93,28 @@ pub struct SeriesSnapshot {
     pub exemplars: Vec<Exemplar>,
 }
 
+impl SeriesSnapshot {
+    /// A series of which only the totals are known.
+    #[doc(hidden)]
+    pub fn of_totals(labels: Vec<String>, total: Vec<Value>, created_at: SystemTime) -> Self {
+        let unknown = vec![Value::Absent; total.len()];
+        Self {
+            labels,
+            overflow: false,
+            text: None,
+            created_at,
+            reset_at: None,
+            extremes_reset_at: None,
+            unsettled: false,
+            total,
+            live: unknown.clone(),
+            exited: unknown,
+            shares: Vec::new(),
+            exemplars: Vec::new(),
+        }
+    }
+}
+
 /// One update with labels of its own, such as the id of its trace.
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize))]

@@ -46,12 +46,16 @@ impl Snapshot {
     }
 
     /// The same without the texts that can hold secrets. Activities and the values of attributes
-    /// are empty, in departures too. Series have no text and no exemplars, and kinds' own data is gone. Label values,
+    /// are empty, in departures too, and there are no stacks. Series have no text and no exemplars, and kinds' own data is gone. Label values,
     /// and the names of attributes, jobs and phases, stay.
     #[must_use]
     pub fn without_secrets(mut self) -> Self {
-        let departed = self.departures.iter_mut().map(|departure| &mut departure.slot);
+        let departed = self.departures.iter_mut().flat_map(|departure| {
+            departure.stack = None;
+            departure.requests.iter_mut().chain([&mut departure.slot])
+        });
         for slot in self.slots.iter_mut().chain(departed) {
+            slot.stack = None;
             slot.attributes.iter_mut().for_each(|(_, value)| value.clear());
             if let Some(activity) = &mut slot.activity {
                 (activity.text, activity.truncated) = (String::new(), false);

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use crate::ExitCause;
 #[cfg(feature = "files")]
 use crate::files::text;
 
@@ -121,6 +122,39 @@ pub struct Exits {
     pub orderly: u64,
     /// Those that did not.
     pub unexplained: u64,
+    /// Those of them, by cause.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub(crate) causes: Causes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "files", derive(serde::Serialize, serde::Deserialize), serde(default))]
+pub(crate) struct Causes {
+    exit: u64,
+    exception: u64,
+    timeout: u64,
+    signal: u64,
+    oom: u64,
+    unknown: u64,
+}
+
+impl Exits {
+    pub(crate) fn new([orderly, unexplained]: [u64; 2], causes: [u64; 6]) -> Self {
+        let [exit, exception, timeout, signal, oom, unknown] = causes;
+        Self {
+            orderly,
+            unexplained,
+            causes: Causes { exit, exception, timeout, signal, oom, unknown },
+        }
+    }
+
+    /// The count for each cause. None ever falls, so a process whose cause is unknown is counted only
+    /// when it is folded, and nobody can explain it any more.
+    pub fn by_cause(&self) -> impl Iterator<Item = (ExitCause, u64)> + use<> {
+        let Causes { exit, exception, timeout, signal, oom, unknown } = self.causes;
+        let counts = [exit.saturating_add(self.orderly), exception, timeout, signal, oom, unknown];
+        ExitCause::ALL.into_iter().zip(counts)
+    }
 }
 
 /// How often something could not be recorded as asked, by cause.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use shmstat_layout::model::vocabulary::{CPU_CLASS, class_of};
 use shmstat_layout::state::polling::Phase;
 
+use crate::ExitCause;
 #[cfg(feature = "files")]
 use crate::files::text;
 
@@ -45,6 +46,12 @@ pub struct SlotSnapshot {
     pub state: Option<StateSnapshot>,
     /// What the owner is doing, or did last.
     pub activity: Option<ActivitySnapshot>,
+    /// The route of its current activity, such as `/users/{id}`.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub route: Option<String>,
+    /// Where a Python request that has been stuck for some seconds is, innermost frame last.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub stack: Option<String>,
     /// What it is waiting for, as `class:event`, outermost first.
     pub waits: Vec<String>,
     /// The wait that it entered last, even if it has left it.
@@ -207,9 +214,31 @@ pub struct Departure {
     /// Its slot as it left it. Of several, the one with the newest unfinished activity.
     pub slot: SlotSnapshot,
     /// Whether it said that it was leaving. If not, it was killed, crashed, or called `_exit` or
-    /// `exec`.
+    /// `exec`. An exit through an exception, a panic or a timeout is not orderly either.
     pub orderly: bool,
-    /// When it said so; else when a fold noticed that it had gone; `None` until then.
+    /// When it said so; else when its parent, a sampler or a fold first noticed that it had gone;
+    /// `None` until then.
     #[cfg_attr(feature = "files", serde(default, with = "text::optional_time"))]
     pub left_at: Option<SystemTime>,
+    /// Why it has gone.
+    #[cfg_attr(feature = "files", serde(default, with = "text::cause"))]
+    pub cause: ExitCause,
+    /// The status that it exited with, if that is known.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub exit_status: Option<i32>,
+    /// The signal that ended it, if its parent has said.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub signal: Option<i32>,
+    /// Its resident memory when it failed, or when an always-on sampler last saw it.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub rss_bytes: Option<u64>,
+    /// The stack of its exception, panic or timeout. It may hold secrets and control characters.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub stack: Option<String>,
+    /// Each of its slots that had an unfinished activity.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub requests: Vec<SlotSnapshot>,
+    /// How many more of those there were, which the segment has had no room to keep.
+    #[cfg_attr(feature = "files", serde(default))]
+    pub requests_omitted: u32,
 }

@@ -8,6 +8,7 @@ pub mod exemplar;
 pub(crate) mod exited;
 mod filter;
 pub mod kind;
+pub mod notes;
 pub mod pages;
 pub(crate) mod pin;
 pub(crate) mod schema;

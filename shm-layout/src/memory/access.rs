@@ -85,6 +85,8 @@ pub trait Host {
     fn is_current(&self) -> bool {
         true
     }
+    /// Keeps, if there is room, the encoded requests that a process had in flight. A fold calls it.
+    fn keep_requests(&self, _process: AttachId, _requests: &[Vec<u8>]) {}
     /// Backs the words `from..to` with memory, and says whether that worked.
     fn extend(&self, from: usize, to: usize) -> bool;
     /// About how many words `extend` could reach. It is asked for every new series, so it is cheap.

@@ -26,9 +26,13 @@ impl Encoder {
         self.number(choices.iter().take_while(|(other, _)| other != choice).count() as u64);
     }
 
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.0.extend_from_slice(bytes);
+    }
+
     pub fn text(&mut self, text: &str) {
-        self.number(text.len() as u64);
-        self.0.extend_from_slice(text.as_bytes());
+        self.bytes(text.as_bytes());
     }
 
     pub fn list<T>(&mut self, items: &[T], mut encode: impl FnMut(&mut Self, &T)) {
@@ -44,7 +48,7 @@ impl Encoder {
 /// Reads what an [`Encoder`] wrote, from bytes that may be anything.
 pub(crate) struct Decoder<'a>(pub &'a [u8]);
 
-impl Decoder<'_> {
+impl<'a> Decoder<'a> {
     pub fn number(&mut self) -> Result<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
@@ -66,10 +70,13 @@ impl Decoder<'_> {
         Ok(choices.get(self.number()? as usize).ok_or(MALFORMED)?.0)
     }
 
-    pub fn text(&mut self) -> Result<String> {
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let len = self.number()? as usize;
-        let bytes = self.0.split_off(..len).ok_or(MALFORMED)?;
-        str::from_utf8(bytes).map(str::to_owned).map_err(|_| MALFORMED)
+        self.0.split_off(..len).ok_or(MALFORMED)
+    }
+
+    pub fn text(&mut self) -> Result<String> {
+        str::from_utf8(self.bytes()?).map(str::to_owned).map_err(|_| MALFORMED)
     }
 
     pub fn list<T>(&mut self, mut decode: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

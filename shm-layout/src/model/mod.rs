@@ -5,6 +5,7 @@ pub(crate) mod codec;
 pub mod definition;
 pub mod distribution;
 pub(crate) mod encoding;
+pub mod exit_cause;
 pub mod exponential;
 pub mod fault;
 pub mod field_type;

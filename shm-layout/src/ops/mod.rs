@@ -3,5 +3,6 @@
 pub mod admin;
 pub mod check;
 mod lists;
+pub mod notebook;
 pub mod registration;
 pub mod restore;

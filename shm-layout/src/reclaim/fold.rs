@@ -1,7 +1,8 @@
 //! Moving a departed process's entries into the exited values, and freeing its space.
 //!
 //! The fold lock is a [lease](crate::memory::lease). Every step of a fold can be run again, so a takeover
-//! simply repeats the unfinished one. No step needs memory in the segment.
+//! simply repeats the unfinished one. No step needs memory in the segment: without any, only the list
+//! of a process's requests is lost.
 //!
 //! A process is folded whole or not at all. One that holds anything that this release cannot decode
 //! is left for a release that can, and its counts stay where they lie.
@@ -13,6 +14,7 @@ use crate::counts::entry::Stamps;
 use crate::counts::entry_block::EntryBlock;
 use crate::counts::exited::{Columns, Mark, Plan};
 use crate::counts::kind::Kind;
+use crate::counts::notes;
 use crate::memory::access::{AttachId, Effort, Folded, Writer};
 use crate::memory::header;
 use crate::memory::lease::Lease;
@@ -156,7 +158,8 @@ impl<'a> Batch<'a> {
         }
         let stand_ins = descriptions.iter().filter(|block| block.is_for(Use::StandIn));
         let homes = stand_ins.map(|block| roster::read_stand_in(*writer, block, process));
-        departure::record(writer, process, homes.collect::<Result<_>>()?, ticket)?;
+        let (homes, cause) = (homes.collect::<Result<_>>()?, notes::cause(*writer, process));
+        departure::record(writer, process, homes, cause, ticket)?;
         descriptions.iter().for_each(|block| block.free(writer));
         slot_table::free_slots_of(writer, process);
         fold_log::finish(writer, ticket);

@@ -1,4 +1,4 @@
-//! The names of roles, states and wait events, so that a slot holds each in 16 bits.
+//! The names of roles, states, routes and wait events, so that a slot holds each in 16 bits.
 //!
 //! A member never changes, so a wait's help is a member of its own. Its key is `0xff`, the name, `0xff`
 //! and the help, which no name can equal, since that byte is not UTF-8.
@@ -21,7 +21,7 @@ pub const MAX_NAME_BYTES: usize = 255;
 /// The longest help of a wait, in bytes.
 pub const MAX_HELP_BYTES: usize = 1024;
 const HELP: u8 = 0xff;
-/// The payload of a name that was added as a role or a state. Format 1 does not say.
+/// The payload of a name that was added as anything but a wait. Format 1 does not say.
 const NO_WAIT: u64 = 1;
 
 /// The role of shmstat's own commands and samplers. Profiles leave their slots out.
@@ -34,10 +34,12 @@ pub(crate) fn set(view: View) -> Set {
     Set::new(view, view.header().part(header::NAMES, set::HEADER_WORDS), 0)
 }
 
-/// What a name is for. Names are never removed, and those of waits are the ones that run away, with an
-/// id in them. So each sort may go on after the one before it has been refused.
+/// What a name is for. Names are never removed, and those of routes and waits are the ones that run
+/// away, with an id in them. So each sort may go on after the one before it has been refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
+    /// A route.
+    Route,
     /// A wait event.
     Wait,
     /// A role or a state.
@@ -50,6 +52,7 @@ impl Sort {
     /// How many names the segment may have, of all sorts, before one of this sort is refused.
     fn limit(self) -> usize {
         match self {
+            Self::Route => 8_192,
             Self::Wait => 16_384,
             Self::RoleOrState => 17_408,
             Self::Tool => 17_472,
@@ -95,7 +98,7 @@ fn add(writer: Writer, key: &[u8], sort: Sort, created_at: u64) -> Result<NameId
             {
                 heap::require_headroom(writer)?;
             }
-            // Only a role that looks like a wait needs saying.
+            // Only a name that looks like a wait needs saying.
             let payload = if sort != Sort::Wait && key.contains(&b':') { NO_WAIT } else { 0 };
             let draft = || Draft { key, text: "", payload, created_at };
             names.insert(writer, draft, sort.limit())?

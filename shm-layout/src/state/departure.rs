@@ -2,10 +2,11 @@
 //!
 //! When a process exits, we keep a record of what it was doing: its *departure*. Until the process is
 //! folded, readers make that from its slots. The fold then copies it into a ring. Orderly and unexplained
-//! exits have a ring each, so that routine recycling never pushes out a crash.
+//! exits have a ring each, so that routine recycling never pushes out a crash. An exit that only the parent
+//! has explained is in the second ring, and gives its cell to the crash that it would push out.
 //!
-//! A process may have many slots, and a departure shows one. We prefer a task that was running, then a
-//! slot with an unfinished activity, then one that is waiting, and then the one whose activity began last.
+//! The rings' counts are what every release reads, so they count shmstat's own commands too. Each cell
+//! says how many of those there have been, and readers take that off.
 //!
 //! ```text
 //! header   two copies of: ticket of the last fold counted │ orderly exits │ unexplained exits
@@ -13,59 +14,23 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::memory::access::{AttachId, Budget, View, Writer};
 use crate::memory::header::{DEPARTURE_CELL_WORDS as CELL_WORDS, DEPARTURE_CELLS as CELLS};
-use crate::memory::identity::{Identity, Life};
+use crate::memory::identity::Life;
 use crate::memory::word::{Words, fence, store_all, store_bytes};
 use crate::memory::{header, two_copy};
-use crate::model::codec::{Decoder, Encoder};
+use crate::model::exit_cause::ExitCause;
 use crate::model::fault::{Result, Try, retry};
-use crate::sets::names::NameId;
+use crate::state::departed::{Departed, decode, encode};
 use crate::state::fold_log::Window;
-use crate::state::polling::{Phase, Polling};
-use crate::state::progress::Progress;
-use crate::state::slot::{self, Activity, SlotData, State, Tenant};
+use crate::state::slot::{self, SlotData};
 use crate::state::{roster, slot_table};
 
 /// How many departures of each sort are kept.
 pub const KEPT: usize = CELLS - 1;
-/// How much of an activity's text a cell has room for beside everything else.
-const ACTIVITY_BYTES: usize = 1024;
 const EXITS_WIDTH: usize = 3;
-
-/// A process that has gone.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Departed {
-    /// Its most telling slot. `orderly_at` is the process's.
-    pub slot: SlotData,
-    /// When a fold took it, on the wall clock; 0 if none has.
-    pub noticed_at: u64,
-}
-
-impl Departed {
-    fn of(slots: Vec<SlotData>) -> Option<Self> {
-        let orderly_at = slots.iter().map(|slot| slot.orderly_at).max()?;
-        let telling = |slot: &SlotData| {
-            let activity = slot.activity.as_ref().map(|activity| (!activity.ended, activity.since));
-            (
-                slot.polling.phase() == Some(Phase::Running),
-                activity.is_some_and(|(open, _)| open),
-                !slot.waits.is_empty(),
-                activity,
-                !slot.parked,
-                !slot.tenant.taken_at,
-            )
-        };
-        let slot = slots.into_iter().max_by_key(telling)?;
-        Some(Self { slot: SlotData { orderly_at, ..slot }, noticed_at: 0 })
-    }
-
-    fn ring(&self) -> usize {
-        usize::from(self.slot.orderly_at == 0)
-    }
-}
 
 /// Everybody who is or was attached.
 #[derive(Default)]
@@ -116,24 +81,55 @@ pub(super) fn slots_of(
     Ok(slots)
 }
 
-/// Records a dead process, unless its fold already has. `slots` starts as its stand-ins. The caller holds the fold lock.
+/// Counts one exit by its cause. Orderly exits are not counted here.
+pub(crate) fn count_cause(writer: Writer, cause: ExitCause) {
+    writer.word(header::EXIT_CAUSES + cause as usize).add(1, Relaxed);
+}
+
+/// How often that has been done.
+pub fn counted_causes(view: View) -> [u64; ExitCause::ALL.len()] {
+    ExitCause::ALL.map(|cause| view.header().get(header::EXIT_CAUSES + cause as usize))
+}
+
+fn cell_bytes(view: View, ring: usize, number: u64) -> Vec<u8> {
+    let cell = cell(view, ring, number);
+    cell.part(1, CELL_WORDS - 1).bytes(cell.get(0) as u32 as usize)
+}
+
+fn kept(count: u64) -> std::ops::Range<u64> {
+    count.saturating_sub(KEPT as u64)..count
+}
+
+/// Records a dead process, unless its fold already has. `slots` starts as its stand-ins, and `cause` is
+/// what has been noted. The caller holds the fold lock.
 pub(crate) fn record(
     writer: Writer,
     process: AttachId,
     mut slots: Vec<SlotData>,
+    cause: ExitCause,
     ticket: u64,
 ) -> Result<()> {
     let (counted, mut exits) = read_exits(*writer)?;
     let indexes =
         slot_table::owners(*writer).filter(|&(_, owner)| owner == process).map(|(index, _)| index);
     slots.append(&mut slots_of(*writer, process, indexes, &mut Budget::default())?);
-    let departed = Departed::of(slots).filter(|_| counted != ticket);
+    let departed = Departed::of(*writer, slots)?.filter(|_| counted != ticket);
     // One that died before its first slot was ready has never been seen.
     let Some(departed) = departed else {
         return Ok(());
     };
-    let ring = departed.ring();
-    let bytes = encode(Departed { noticed_at: writer.host.wall_clock().max(1), ..departed });
+    if departed.other_requests > 0 {
+        writer.host.keep_requests(process, &departed.encode_requests());
+    }
+    let departed = Departed { noticed_at: writer.host.wall_clock().max(1), cause, ..departed };
+    let (ring, is_suspect) = (departed.ring(), departed.is_suspect());
+    let earlier = |number| decode(&cell_bytes(*writer, ring, number)).ok();
+    // A cell that format 1 wrote has no count.
+    let counting = kept(exits[ring]).rev().filter_map(earlier).find(Departed::counts_tools);
+    let tools = counting.map_or(0, |last| last.tools).saturating_add(departed.is_tool.into());
+    let oldest = exits[ring].checked_sub(KEPT as u64).filter(|_| ring == 1 && !is_suspect);
+    let spared = oldest.and_then(earlier).filter(Departed::is_suspect);
+    let bytes = encode(Departed { tools, ..spared.unwrap_or(departed) });
     let cell = writer.writable(cell(*writer, ring, exits[ring]));
     // ORDERING(ring-overwritten): a reader cannot see a new word and miss the count that lapped
     // the old cell.
@@ -144,6 +140,9 @@ pub(crate) fn record(
     two_copy::replace(writer.writable(exits_record(*writer)), EXITS_WIDTH, |copy| {
         store_all(copy, [ticket, exits[0], exits[1]])
     });
+    if is_suspect && cause == ExitCause::Unknown {
+        count_cause(writer, cause);
+    }
     Ok(())
 }
 
@@ -171,10 +170,20 @@ pub fn census(view: View, life_of: &mut dyn FnMut(AttachId) -> Life) -> Result<C
             seen.entry(process).and_modify(|(_, slots)| slots.push(stand_in));
         }
         let (counted, exits) = read_exits(view)?;
-        (census.exits, census.departures) = (exits, read_rings(view, exits)?);
+        let cells = read_rings(view, exits)?;
         let Some(tickets) = window.close(view) else {
             return Ok(Try::Again);
         };
+        for (ring, exits) in exits.into_iter().enumerate() {
+            let tools =
+                cells.iter().filter(|cell| cell.ring() == ring).map(|cell| cell.tools).max();
+            // The ring was lapped as we read it, and no cell is left to say how many were tools.
+            if tools.is_none() && exits > 0 && read_exits(view)?.1[ring] != exits {
+                return Ok(Try::Again);
+            }
+            census.exits[ring] = exits.saturating_sub(tools.unwrap_or(0));
+        }
+        census.departures = cells.into_iter().filter(|cell| !cell.is_tool).collect();
         for (process, (life, mut slots)) in seen {
             match tickets.get(&process) {
                 Some(&ticket) if ticket <= counted => {}
@@ -184,7 +193,8 @@ pub fn census(view: View, life_of: &mut dyn FnMut(AttachId) -> Life) -> Result<C
                     census.slots.append(&mut slots);
                 }
                 _ => {
-                    if let Some(departed) = Departed::of(slots) {
+                    if let Some(departed) = Departed::of(view, slots)?.filter(|gone| !gone.is_tool)
+                    {
                         census.exits[departed.ring()] =
                             census.exits[departed.ring()].saturating_add(1);
                         census.unconfirmed += usize::from(life == Life::Unconfirmed);
@@ -205,14 +215,14 @@ pub fn hide_parked(slots: &mut Vec<SlotData>) {
     }
 }
 
+/// The departures that folds have recorded.
+pub(crate) fn folded(view: View) -> Result<Vec<Departed>> {
+    read_rings(view, read_exits(view)?.1)
+}
+
 fn read_rings(view: View, exits: [u64; 2]) -> Result<Vec<Departed>> {
-    let numbers = |ring: usize| {
-        (exits[ring].saturating_sub(KEPT as u64)..exits[ring]).map(move |number| (ring, number))
-    };
-    let copy = |(ring, number)| {
-        let cell = cell(view, ring, number);
-        (ring, number, cell.part(1, CELL_WORDS - 1).bytes(cell.get(0) as u32 as usize))
-    };
+    let numbers = |ring: usize| kept(exits[ring]).map(move |number| (ring, number));
+    let copy = |(ring, number)| (ring, number, cell_bytes(view, ring, number));
     let cells: Vec<_> = numbers(0).chain(numbers(1)).map(copy).collect();
     // ORDERING(ring-overwritten): pairs with `record`.
     // No model: `read_exits` fences too, and then looks again.
@@ -221,120 +231,5 @@ fn read_rings(view: View, exits: [u64; 2]) -> Result<Vec<Departed>> {
     let intact = cells
         .into_iter()
         .filter(|&(ring, number, _)| now[ring].wrapping_sub(number) <= KEPT as u64);
-    intact.map(|(_, _, bytes)| decode(&mut Decoder(&bytes))).collect()
-}
-
-fn encode(Departed { mut slot, noticed_at }: Departed) -> Vec<u8> {
-    if let Some(activity) =
-        slot.activity.as_mut().filter(|activity| activity.text.len() > ACTIVITY_BYTES)
-    {
-        activity.text.truncate(activity.text.floor_char_boundary(ACTIVITY_BYTES));
-        activity.truncated = true;
-    }
-    loop {
-        let bytes = encode_whole(&slot, noticed_at);
-        // A cell has room for a few of the longest attributes, and for all of the usual length.
-        if bytes.len() <= (CELL_WORDS - 1) * 8 || slot.attributes.pop().is_none() {
-            return bytes;
-        }
-    }
-}
-
-fn encode_whole(slot: &SlotData, noticed_at: u64) -> Vec<u8> {
-    let (identity, tenant, mut out) = (slot.identity, slot.tenant, Encoder::default());
-    out.numbers([noticed_at, slot.index.into(), slot.process]);
-    out.numbers([
-        identity.pid.into(),
-        identity.pid_namespace,
-        identity.attached_wall,
-        identity.attached,
-    ]);
-    out.numbers([
-        tenant.thread_id.into(),
-        tenant.taken_at,
-        tenant.role.into(),
-        slot.parked.into(),
-        slot.orderly_at,
-    ]);
-    out.option(&slot.state, |out, state| {
-        out.numbers([state.name.into(), state.idle.into(), state.since])
-    });
-    out.option(&slot.activity, |out, activity| {
-        out.text(&activity.text);
-        out.numbers([activity.truncated.into(), activity.since, activity.ended.into()]);
-    });
-    out.list(&slot.waits, |out, &wait| out.number(wait.into()));
-    out.number(slot.last_wait.into());
-    out.list(&slot.attributes, |out, (name, value)| {
-        [name, value].into_iter().for_each(|text| out.text(text))
-    });
-    out.option(&slot.progress, |out, progress| {
-        [&progress.name, &progress.phase].into_iter().for_each(|text| out.text(text));
-        out.numbers([progress.done, progress.total, progress.since]);
-    });
-    let counters = slot.progress.as_ref().map_or(&[][..], |progress| &progress.counters);
-    // Format 1 ends here.
-    if slot.polling != Polling::default() || !counters.is_empty() {
-        out.number(slot.polling.0);
-        out.list(counters, |out, (name, value)| {
-            out.text(name);
-            out.number(*value);
-        });
-    }
-    out.0
-}
-
-fn decode(from: &mut Decoder) -> Result<Departed> {
-    let name = |from: &mut Decoder| Ok(from.number()? as NameId);
-    let noticed_at = from.number()?;
-    let mut slot = SlotData {
-        index: from.number()? as u32,
-        process: from.number()?,
-        identity: Identity {
-            pid: from.number()? as u32,
-            pid_namespace: from.number()?,
-            attached_wall: from.number()?,
-            attached: from.number()?,
-            ..Identity::default()
-        },
-        tenant: Tenant {
-            thread_id: from.number()? as u32,
-            taken_at: from.number()?,
-            role: name(from)?,
-        },
-        polling: Polling::default(),
-        parked: from.flag()?,
-        orderly_at: from.number()?,
-        unsettled: false,
-        state: from.option(|from| {
-            Ok(State { name: name(from)?, idle: from.flag()?, since: from.number()? })
-        })?,
-        activity: from.option(|from| {
-            Ok(Activity {
-                text: from.text()?,
-                truncated: from.flag()?,
-                since: from.number()?,
-                ended: from.flag()?,
-            })
-        })?,
-        waits: from.list(name)?,
-        last_wait: name(from)?,
-        attributes: from.list(|from| Ok((from.text()?, from.text()?)))?,
-        progress: from.option(|from| {
-            Ok(Progress {
-                name: from.text()?,
-                phase: from.text()?,
-                done: from.number()?,
-                total: from.number()?,
-                since: from.number()?,
-                counters: Vec::new(),
-            })
-        })?,
-    };
-    if !from.0.is_empty() {
-        slot.polling = Polling::of(from.number()?);
-        let counters = from.list(|from| Ok((from.text()?, from.number()?)))?;
-        slot.progress = slot.progress.map(|progress| Progress { counters, ..progress });
-    }
-    Ok(Departed { slot, noticed_at })
+    intact.map(|(_, _, bytes)| decode(&bytes)).collect()
 }

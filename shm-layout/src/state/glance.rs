@@ -8,7 +8,7 @@ use crate::state::polling::{Phase, Polling};
 use crate::state::progress;
 use crate::state::slot::{
     Activity, PARKED, PROGRESS, ROLE, WAITS, activity_record, activity_width, has_ended,
-    read_activity, read_state,
+    read_activity, read_route, read_state,
 };
 use crate::state::waits::{self, Stack};
 
@@ -21,6 +21,7 @@ pub const GLANCE_ACTIVITY_BYTES: usize = 256;
 pub struct Glance {
     pub role: NameId,
     pub state: NameId,
+    pub route: NameId,
     /// Its state says so or, lacking a state, it has no activity, wait or progress, and is no task
     /// that is running or woken.
     pub idle: bool,
@@ -48,7 +49,7 @@ pub(crate) fn glance(body: Words, activity_bytes: usize) -> Option<Glance> {
         Err(_) => false,
     };
     let state = state.ok().flatten().unwrap_or(0) as NameId;
-    Some(Glance { role: role as NameId, state, idle, phase, waits })
+    Some(Glance { role: role as NameId, state, route: read_route(body), idle, phase, waits })
 }
 
 fn shows_work(body: Words, activity_bytes: usize) -> bool {

@@ -4,10 +4,12 @@
 //! ```text
 //! header     cells in the ring │ number of the last moment begun │ next cell │ a table of cells
 //! cell       stamp: the moment's number << 1, plus 1 in a head; 0 while the cell is written
-//!  of a head  time │ slots kept │ slots busy │ slots idle
+//!  of a head  time │ slots kept │ slots busy │ slots idle, plus 1 << 32 if there are routes
 //!  of a slot  attach id │ pid, slot << 32 │ role, state << 16, length << 32, truncated << 48,
 //!             a task's phase << 49 │ waits (3) │ age of the activity + 1, or 0 │ its text (8)
 //! ```
+//!
+//! In a moment that has routes, they take the low 16 bits of the ages, which no reader misses.
 //!
 //! A *moment* is written as one cell for each busy slot, and then a head cell. Each cell is stamped with
 //! the moment's number, which is never used twice. A reader groups the cells by stamp, and shows a moment
@@ -44,6 +46,7 @@ const TABLE: usize = HISTORY + 3;
 const CELL_WORDS: usize = 16;
 const TEXT: usize = 7;
 const HEAD: u64 = 1;
+const HAS_ROUTES: u64 = 1 << 32;
 
 /// A cell without its stamp.
 type Content = [u64; CELL_WORDS - 1];
@@ -124,11 +127,16 @@ pub fn record(lease: &mut Lease, cells: usize, moment: &Moment) -> Result<()> {
     writer.word(LAST_MOMENT).set(number);
     writer.word(NEXT_CELL).set(next as u64);
     if let Some((head, cells)) = places.split_last() {
+        let has_routes = moment.slots.iter().any(|slot| slot.glance.route != 0);
         for (cell, slot) in cells.iter().zip(&moment.slots) {
-            write_cell(cell, number << 1, encode(slot));
+            write_cell(cell, number << 1, encode(slot, has_routes));
         }
-        let content = [moment.time, cells.len() as u64, moment.busy.into(), moment.idle.into()];
-        write_cell(head, number << 1 | HEAD, content);
+        let idle = u64::from(moment.idle) | if has_routes { HAS_ROUTES } else { 0 };
+        write_cell(
+            head,
+            number << 1 | HEAD,
+            [moment.time, cells.len() as u64, moment.busy.into(), idle],
+        );
     }
     shortage
 }
@@ -144,7 +152,7 @@ fn write_cell(cell: &[Word], stamp: u64, content: impl IntoIterator<Item = u64>)
 
 /// The moments that the ring holds whole, oldest first.
 pub fn read(view: View) -> Result<Vec<Moment>> {
-    let mut found = BTreeMap::<u64, (Option<Content>, Vec<BusySlot>)>::new();
+    let mut found = BTreeMap::<u64, (Option<Content>, Vec<Content>)>::new();
     let (mut cursor, mut budget) = (table(view).cursor(), Budget::default());
     for index in 0..(view.header().get(CELLS) as usize).min(MAX_CELLS) {
         // Pages are made in order.
@@ -155,12 +163,14 @@ pub fn read(view: View) -> Result<Vec<Moment>> {
             let (head, slots) = found.entry(stamp >> 1).or_default();
             match stamp & HEAD {
                 HEAD => *head = Some(content),
-                _ => slots.push(decode(content)),
+                _ => slots.push(content),
             }
         }
     }
-    let whole = found.into_values().filter_map(|(head, mut slots)| {
+    let whole = found.into_values().filter_map(|(head, slots)| {
         let [time, kept, busy, idle, ..] = head?;
+        let mut slots =
+            Vec::from_iter(slots.into_iter().map(|slot| decode(slot, idle & HAS_ROUTES != 0)));
         slots.sort_by_key(|slot| slot.index);
         let busy = (busy as u32).max(kept as u32);
         (slots.len() as u64 == kept).then_some(Moment { time, busy, idle: idle as u32, slots })
@@ -168,7 +178,7 @@ pub fn read(view: View) -> Result<Vec<Moment>> {
     Ok(whole.collect())
 }
 
-fn encode(slot: &BusySlot) -> impl Iterator<Item = u64> {
+fn encode(slot: &BusySlot, has_routes: bool) -> impl Iterator<Item = u64> {
     let (text, truncated, age) = slot.activity.as_ref().map_or(("", false, 0), |activity| {
         let kept = &activity.text[..activity.text.floor_char_boundary(ACTIVITY_BYTES)];
         (
@@ -177,7 +187,9 @@ fn encode(slot: &BusySlot) -> impl Iterator<Item = u64> {
             activity.age.saturating_add(1),
         )
     });
-    let Glance { role, state, phase, waits, .. } = slot.glance;
+    let Glance { role, state, route, phase, waits, .. } = slot.glance;
+    let age =
+        if has_routes && age != 0 { (age & !0xffff).max(0x1_0000) | u64::from(route) } else { age };
     let flags = u16::from(truncated) | (Phase::code(phase) as u16) << 1;
     let small = [role, state, text.len() as u16, flags];
     let small = small.into_iter().rfold(0, |word, part| word << 16 | u64::from(part));
@@ -185,7 +197,7 @@ fn encode(slot: &BusySlot) -> impl Iterator<Item = u64> {
     who.into_iter().chain(waits.0).chain([age]).chain(pack(text.as_bytes()))
 }
 
-fn decode(content: Content) -> BusySlot {
+fn decode(content: Content, has_routes: bool) -> BusySlot {
     let [process, place, small, outer, middle, inner, age, ..] = content;
     let [role, state, length, flags] = array::from_fn(|part| (small >> (16 * part)) as NameId);
     let activity = age.checked_sub(1).map(|age| {
@@ -194,7 +206,9 @@ fn decode(content: Content) -> BusySlot {
         PastActivity { text, truncated: flags & 1 != 0, age }
     });
     let phase = Phase::from_code((flags >> 1 & 3).into());
-    let glance = Glance { role, state, idle: false, phase, waits: Stack([outer, middle, inner]) };
+    let route = if has_routes { age as NameId } else { 0 };
+    let glance =
+        Glance { role, state, route, idle: false, phase, waits: Stack([outer, middle, inner]) };
     BusySlot { process, pid: place as u32, index: (place >> 32) as u32, glance, activity }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod annex;
 pub mod attributes;
+pub mod departed;
 pub mod departure;
 pub(crate) mod fold_log;
 pub mod glance;

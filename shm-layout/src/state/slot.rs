@@ -2,12 +2,12 @@
 //!
 //! ```text
 //!   0 tenure (odd while it changes hands) │ 1 attach id │ 2-5 the process's identity
-//!   6 wall clock at an orderly exit
+//!   6 wall clock at an orderly exit, with the exit status in its low bits
 //!   7 thread id, address of the annex << 32 │ 8 taken at │ 9 parked │ 10 role, polling << 16
 //!  11 waits       see `waits`
 //!  15 ended activity
 //!  16 state       two copies of: name, idle << 16 │ since
-//!  21 progress    see `progress`
+//!  21 progress    see `progress`; the top 16 bits of its sequence are the route
 //!  54 attributes  see `attributes`
 //! 186 activity    two copies of: length, truncated << 32 │ since │ text
 //! ```
@@ -50,6 +50,13 @@ pub(crate) const HOME_WORDS: usize = ROLE + 1;
 const STATE_WIDTH: usize = 2;
 const ATTRIBUTE_WORDS: usize = 4 * attributes::WORDS;
 const ANNEX_SHIFT: u32 = 32;
+/// Every word had a use in format 1, whose readers only compare this one with itself.
+const ROUTE: usize = PROGRESS;
+const ROUTE_SHIFT: u32 = 48;
+/// Set beside the eight bits of an exit status.
+const HAS_STATUS: u64 = 0x100;
+/// The first format whose writers store routes and exit statuses. Older ones leave anything there.
+const ROUTES_AND_STATUSES: u64 = 4;
 
 /// The length of a body that keeps `activity_bytes` of text.
 pub(crate) const fn body_words(activity_bytes: usize) -> usize {
@@ -102,8 +109,9 @@ impl<'a> Home<'a> {
     }
 
     /// Says that the process means to leave. Any of its threads may.
-    pub fn mark_orderly(self, wall_clock: u64) {
-        self.0[ORDERLY_AT].set(wall_clock.max(1));
+    pub fn mark_orderly(self, wall_clock: u64, status: Option<u8>) {
+        let status = status.map_or(0, |status| HAS_STATUS | u64::from(status));
+        self.0[ORDERLY_AT].set(wall_clock.max(1).next_multiple_of(2 * HAS_STATUS) | status);
     }
 
     /// Sets the role.
@@ -151,6 +159,9 @@ impl<'a> Slot<'a> {
             }
         }
         clear(self.waits());
+        if self.fixed[ROUTE].get() >> ROUTE_SHIFT != 0 {
+            self.set_route(0);
+        }
         for record in self.attributes() {
             empty(record, attributes::WIDTH, 0);
         }
@@ -243,6 +254,13 @@ impl<'a> Slot<'a> {
         self.fixed[ENDED_ACTIVITY].set(self.activity[0].get());
     }
 
+    /// Sets the route, or with 0 takes it away.
+    #[inline]
+    pub fn set_route(self, route: NameId) {
+        let word = &self.fixed[ROUTE];
+        word.set(word.get() & ((1 << ROUTE_SHIFT) - 1) | u64::from(route) << ROUTE_SHIFT);
+    }
+
     /// The activity as it is shown.
     pub fn activity(self) -> Option<Activity> {
         let (fixed, record) = (self.fixed.as_slice().into(), self.activity.into());
@@ -296,10 +314,25 @@ pub struct SlotData {
     pub unsettled: bool,
     pub state: Option<State>,
     pub activity: Option<Activity>,
+    pub route: NameId,
     pub waits: Vec<NameId>,
     pub last_wait: NameId,
     pub attributes: Vec<(String, String)>,
     pub progress: Option<Progress>,
+}
+
+impl SlotData {
+    /// The status that the process gave when it marked its exit as orderly.
+    pub fn exit_status(&self) -> Option<u8> {
+        let has_status =
+            self.identity.knows(ROUTES_AND_STATUSES) && self.orderly_at & HAS_STATUS != 0;
+        has_status.then_some(self.orderly_at as u8)
+    }
+
+    /// Whether it has an activity that has not ended.
+    pub fn has_request(&self) -> bool {
+        self.activity.as_ref().is_some_and(|activity| !activity.ended)
+    }
 }
 
 /// See [`SlotData`].
@@ -367,6 +400,7 @@ pub(crate) fn read_all(view: View, body: Words, index: usize, process: AttachId)
         })
     });
     let (attributes, progress) = details.unwrap_or_else(|busy| (Vec::new(), Err(busy)));
+    let route = read_route(body);
     let activity =
         read_activity(body, activity_record(body, activity_bytes), activity_bytes, usize::MAX);
     let waits = body.part(WAITS, waits::WORDS);
@@ -377,12 +411,20 @@ pub(crate) fn read_all(view: View, body: Words, index: usize, process: AttachId)
             || attributes.iter().any(Result::is_err),
         state: state.unwrap_or(None),
         activity: activity.unwrap_or(None),
+        // If it has changed, it may be that of another activity.
+        route: if read_route(body) == route { route } else { 0 },
         waits: Stack::load(waits).names().collect(),
         last_wait: waits::last(waits),
         attributes: attributes.into_iter().flatten().collect(),
         progress: progress.unwrap_or(None),
         ..read_tenant(body, index, process)
     }
+}
+
+#[inline]
+pub(super) fn read_route(body: Words) -> NameId {
+    let writer = Identity::from_words([body.get(IDENTITY), 0, 0, 0]);
+    if writer.knows(ROUTES_AND_STATUSES) { (body.get(ROUTE) >> ROUTE_SHIFT) as NameId } else { 0 }
 }
 
 pub(super) fn read_state<T>(body: Words, load: impl Fn(Words) -> T) -> Result<Option<T>> {

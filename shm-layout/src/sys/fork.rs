@@ -140,10 +140,37 @@ extern "C" fn open_gate() {
     }
 }
 
-/// Has libc call `handler` at `exit`.
-pub fn at_exit(handler: extern "C" fn()) {
+/// What is to be done at `exit`.
+pub trait ExitHandler {
+    /// Only glibc gives the status.
+    fn at_exit(status: Option<u8>);
+}
+
+/// Has libc call `H` at `exit`.
+#[cfg(target_env = "gnu")]
+pub fn at_exit<H: ExitHandler>() {
+    use std::ffi::{c_int, c_void};
+    type Handler = extern "C" fn(*mut c_void, c_int);
+    unsafe extern "C" {
+        static __dso_handle: u8;
+        fn __cxa_atexit(handler: Handler, argument: *mut c_void, library: *const u8) -> c_int;
+    }
+    extern "C" fn run<H: ExitHandler>(_: *mut c_void, status: c_int) {
+        H::at_exit(Some(status as u8));
+    }
+    // SAFETY: this is what `atexit` does, but for the status, which glibc passes to every such handler.
+    // Unlike one of `on_exit`, it is run before its library is unloaded.
+    unsafe { __cxa_atexit(run::<H>, std::ptr::null_mut(), &raw const __dso_handle) };
+}
+
+/// Has libc call `H` at `exit`.
+#[cfg(not(target_env = "gnu"))]
+pub fn at_exit<H: ExitHandler>() {
+    extern "C" fn run<H: ExitHandler>() {
+        H::at_exit(None);
+    }
     // SAFETY: the handler is safe, and libc runs it before its library is unloaded.
-    unsafe { libc::atexit(handler) };
+    unsafe { libc::atexit(run::<H>) };
 }
 
 /// Tells a process from its ancestors, which a pid cannot do across pid namespaces.

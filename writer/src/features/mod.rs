@@ -14,3 +14,5 @@ pub mod http;
 pub mod sampling;
 #[cfg(feature = "tracing")]
 pub mod spans;
+#[cfg(feature = "sampling")]
+mod witness;

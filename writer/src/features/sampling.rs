@@ -15,6 +15,8 @@ use shmstat_reader::{Profile, Sampler, SamplerOptions};
 use crate::counts::dynamic::DynamicHandle;
 use crate::error::Error;
 use crate::features::background::{Background, Stop};
+use crate::features::witness::Witness;
+use crate::local::attachment::Attachment;
 use crate::segment::handle::Segment;
 use crate::state::name::Name;
 use crate::state::thread::State;
@@ -93,7 +95,8 @@ impl AlwaysOnOptions {
 /// Always-on sampling. These need the feature `sampling`.
 ///
 /// The sampler adds up where the time goes in the kind `shmstat_profile`, so that saving, resetting
-/// and exporting work on it as on any other, and keeps a [history](crate::Reader::history).
+/// and exporting work on it as on any other, and keeps a [history](crate::Reader::history). It also
+/// notes when each process dies, and how much memory it had.
 ///
 /// One sampler records at a time. Any others stand by, and one takes over when it stops or dies.
 impl Segment {
@@ -143,6 +146,7 @@ struct Recorder {
     options: AlwaysOnOptions,
     history_cells: Option<usize>,
     rows: DynamicHandle,
+    routes: DynamicHandle,
     ticks: DynamicHandle,
     sampling: State,
     standby: State,
@@ -152,12 +156,13 @@ impl Recorder {
     fn new(segment: Segment, options: AlwaysOnOptions) -> Result<Self, Error> {
         let history_cells = options.validate()?;
         segment.set_thread_role(TOOL_ROLE)?;
-        let [rows, ticks] = definitions().map(|kind| segment.register_definition(kind));
+        let [rows, routes, ticks] = definitions().map(|kind| segment.register_definition(kind));
         let [sampling, standby] = ["sampling", "standby"].map(|name| {
             Name::new(&segment.0, "state", name, Sort::Tool).map(|name| State { name, idle: true })
         });
-        let (rows, ticks, sampling, standby) = (rows?, ticks?, sampling?, standby?);
-        Ok(Self { segment, options, history_cells, rows, ticks, sampling, standby })
+        let (rows, routes, ticks, sampling, standby) =
+            (rows?, routes?, ticks?, sampling?, standby?);
+        Ok(Self { segment, options, history_cells, rows, routes, ticks, sampling, standby })
     }
 
     fn run(&self, keep_going: &mut dyn FnMut(bool) -> bool) -> Result<(), Error> {
@@ -167,7 +172,7 @@ impl Recorder {
         loop {
             if let Some(mut lease) = Lease::for_sampling(attachment.writer()) {
                 self.sampling.set();
-                let recorded = self.record(&mut lease, &mut keep_going);
+                let recorded = self.record(&attachment, &mut lease, &mut keep_going);
                 self.standby.set();
                 if recorded? == Ended::Stopped {
                     return Ok(());
@@ -183,10 +188,13 @@ impl Recorder {
 
     fn record(
         &self,
+        attachment: &Attachment,
         lease: &mut Lease,
         keep_going: &mut dyn FnMut(bool) -> bool,
     ) -> Result<Ended, Error> {
-        let mut sampler = self.segment.reader().sampler(&SamplerOptions::new().hz(self.options.hz));
+        let options = SamplerOptions::new().hz(self.options.hz).routes(true);
+        let mut sampler = self.segment.reader().sampler(&options);
+        let mut witness = Witness::new(self.segment.reader());
         let mut moments = Schedule::on_the_wall_clock(self.options.history_interval);
         while keep_going(true) {
             if !lease.renew() {
@@ -204,6 +212,7 @@ impl Recorder {
                 }
             }
             self.add_profile(&sampler.take());
+            witness.look(attachment, sampler.live_processes());
         }
         Ok(Ended::Stopped)
     }
@@ -224,11 +233,13 @@ impl Recorder {
         for row in &profile.rows {
             let labels = labels(row);
             let labels = labels.each_ref().map(String::as_str);
-            // Too few labels lead to the overflow series.
-            self.rows.update(if row.overflow { &[] } else { &labels }, |update| {
-                update.add(0, row.tally.samples);
-                update.add(1, row.tally.seconds);
-            });
+            for (kind, labels) in [(&self.rows, &labels[..5]), (&self.routes, &labels)] {
+                // Too few labels lead to the overflow series.
+                kind.update(if row.overflow { &[] } else { labels }, |update| {
+                    update.add(0, row.tally.samples);
+                    update.add(1, row.tally.seconds);
+                });
+            }
         }
         self.ticks.update(&[], |update| {
             update.add(0, profile.ticks);

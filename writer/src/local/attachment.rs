@@ -7,19 +7,29 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, TryLockError};
 use std::time::Duration;
 
+use shmstat_layout::counts::notes;
 use shmstat_layout::memory::access::{AttachId, Host, Writer};
 use shmstat_layout::memory::identity::{Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
+use shmstat_layout::model::exit_cause::ExitCause;
+use shmstat_layout::model::fault::{Fault, Result};
+use shmstat_layout::ops::notebook::{self, Notebook};
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::slot::{Home, Tenant};
-use shmstat_layout::sys::{self, Presence, Probe, ProcessLocal, SegmentFile, lock};
+use shmstat_layout::sys::{
+    self, ExitHandler, OomKills, Presence, Probe, ProcessLocal, SegmentFile, lock,
+};
 
 use crate::local::handle_cache::HandleId;
+use crate::local::panics;
 use crate::local::thread_state::{Annexes, SlotSource, Tenancy, ThreadState};
 use crate::values::gauge::GaugeCells;
 
 /// How long the file system's free space is remembered, in nanoseconds.
 const CEILING_LIFE: u64 = 100_000_000;
+
+/// What a Rust program exits with when `main` panics.
+const PANIC_STATUS: u8 = 101;
 
 static ATTACHMENTS: ProcessLocal<Mutex<Vec<Arc<Attachment>>>> = ProcessLocal::new();
 
@@ -39,6 +49,9 @@ pub(crate) struct Attachment {
     pub(super) gauges: Mutex<GaugeCells>,
     /// Whether every handle has been dropped.
     pub(super) closed: AtomicBool,
+    /// Whether the process has said that it has failed, after which its exit is never orderly.
+    failed: AtomicBool,
+    pub oom_kills: Mutex<OomKills>,
     /// The ids of the open segments that have used it.
     openers: Mutex<BTreeSet<u64>>,
     ceiling: AtomicUsize,
@@ -76,8 +89,10 @@ impl Attachment {
         let unused =
             ATTACHMENTS.existing().and_then(|all| lock(all).extract_if(.., is_unused).next());
         let Some(this) = unused else { return false };
-        if !std::thread::panicking() {
-            this.mark_orderly();
+        if std::thread::panicking() {
+            this.fail_by_panic();
+        } else {
+            this.mark_orderly(None);
         }
         this.closed.store(true, Relaxed);
         true
@@ -90,11 +105,11 @@ impl Attachment {
     }
 
     fn new(key: HandleId, file: &Arc<SegmentFile>, role: NameId) -> io::Result<Self> {
-        // A child inherits the handler, and threads that race here only register it twice.
+        // A child inherits the handlers.
         static HOOKED: AtomicBool = AtomicBool::new(false);
-        if !HOOKED.load(Relaxed) {
-            sys::at_exit(mark_orderly_exit);
-            HOOKED.store(true, Relaxed);
+        if !HOOKED.swap(true, Relaxed) {
+            sys::at_exit::<Self>();
+            panics::watch(before_unwinding);
         }
         Ok(Self {
             key,
@@ -105,6 +120,8 @@ impl Attachment {
             annexes: Mutex::default(),
             gauges: Mutex::default(),
             closed: AtomicBool::new(false),
+            failed: AtomicBool::new(false),
+            oom_kills: Mutex::default(),
             openers: Mutex::default(),
             ceiling: AtomicUsize::new(usize::MAX),
             ceiling_expires: AtomicU64::new(0),
@@ -121,12 +138,43 @@ impl Attachment {
         shortage.count(self.file().writable_header());
     }
 
-    pub fn mark_orderly(&self) {
+    pub fn mark_orderly(&self, status: Option<u8>) {
+        let is_blamed = || notes::cause(*self.writer(), self.presence.id()) != ExitCause::Unknown;
         if let Some((home, _)) = self.home.get() {
             // From now on a free lock is proof of our death, so it must not be free before that.
             self.presence.renew();
-            home.mark_orderly(sys::wall_clock());
+            if !self.failed.load(Relaxed) && !is_blamed() {
+                home.mark_orderly(sys::wall_clock(), status);
+            }
         }
+    }
+
+    /// Writes notes on processes. That takes a home.
+    pub fn with_notes<T>(&self, work: impl FnOnce(&Notebook) -> Result<T>) -> Result<T> {
+        self.home.get().ok_or(Fault::NoSlot)?;
+        notebook::with(self.writer(), work)
+    }
+
+    /// The requests that this process has in flight, encoded.
+    pub fn requests(&self) -> Vec<Vec<u8>> {
+        notebook::requests_of(*self.writer(), self.presence.id()).unwrap_or_default()
+    }
+
+    /// Says that this process is about to die of `cause`. With no room for that, the cause is unknown.
+    pub fn fail(&self, cause: ExitCause, stack: &str, requests: &[Vec<u8>]) {
+        self.failed.store(true, Relaxed);
+        let _ = self.with_notes(|notes| {
+            notes.cause(self.presence.id(), cause)?;
+            notes.failure(stack, sys::resident_bytes())?;
+            notes.requests(self.presence.id(), requests)
+        });
+    }
+
+    fn fail_by_panic(&self) {
+        panics::with_last(|panic| {
+            let requests = panic.requests.iter().find(|(serial, _)| *serial == self.serial);
+            self.fail(ExitCause::Exception, &panic.stack(), requests.map_or(&[], |found| &found.1));
+        });
     }
 
     pub(super) fn file(&self) -> &SegmentFile {
@@ -182,6 +230,11 @@ impl Host for Attachment {
         self.presence.renew()
     }
 
+    fn keep_requests(&self, process: AttachId, requests: &[Vec<u8>]) {
+        // The departure still says how many there were.
+        let _ = self.with_notes(|notes| notes.requests(process, requests));
+    }
+
     fn is_current(&self) -> bool {
         self.presence.is_ours()
     }
@@ -208,14 +261,35 @@ impl Host for Attachment {
     }
 }
 
-extern "C" fn mark_orderly_exit() {
+impl ExitHandler for Attachment {
+    fn at_exit(status: Option<u8>) {
+        for_each(|attachment| {
+            if status == Some(PANIC_STATUS) {
+                attachment.fail_by_panic();
+            }
+            attachment.mark_orderly(status);
+        });
+    }
+}
+
+/// Returns each attachment's requests, which unwinding is about to end.
+fn before_unwinding(stack: &dyn Fn() -> String) -> panics::Requests {
+    let mut requests = Vec::new();
+    if cfg!(panic = "abort") {
+        for_each(|it| it.fail(ExitCause::Exception, &stack(), &it.requests()));
+    } else if sys::thread_id() == std::process::id() {
+        // Only a panic of the main thread ends a process, and others may be frequent.
+        for_each(|it| requests.push((it.serial, it.requests())));
+    }
+    requests
+}
+
+fn for_each(mut work: impl FnMut(&Attachment)) {
     let Some(attachments) = ATTACHMENTS.existing() else { return };
     // Bounded, since `exit` may have been called by a signal handler that interrupted the holder.
     for _ in 0..100 {
         match attachments.try_lock() {
-            Ok(attachments) => {
-                return attachments.iter().for_each(|attachment| attachment.mark_orderly());
-            }
+            Ok(attachments) => return attachments.iter().for_each(|attachment| work(attachment)),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(100)),
             Err(TryLockError::Poisoned(_)) => return,
         }

@@ -34,6 +34,7 @@ mod late_kind;
 pub mod lazy_waker;
 pub mod opened;
 pub mod owner;
+mod panics;
 pub mod probes;
 pub mod task_slot;
 mod thread;

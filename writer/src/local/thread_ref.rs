@@ -145,7 +145,7 @@ impl ThreadRef<'_> {
     }
 
     /// Gives the process a home if it has none yet. Until then it may record nothing.
-    pub(super) fn require_home(&mut self) -> Result<()> {
+    pub fn require_home(&mut self) -> Result<()> {
         if self.attachment.home.get().is_none() { self.take_row() } else { Ok(()) }
     }
 

@@ -71,12 +71,6 @@ impl Segment {
         self.0.with_thread(|thread| thread.writer().id().get())
     }
 
-    /// Marks this process's coming exit as orderly. Returning from `main`, calling `exit` and
-    /// dropping the last handle all do that; call this before `_exit` or `exec`. No count depends on it.
-    pub fn mark_orderly_exit(&self) {
-        let _ = self.0.with_thread(|thread| thread.attachment.mark_orderly());
-    }
-
     /// Whether the segment's name has been removed or given to another. Recording goes on regardless.
     pub fn is_unlinked(&self) -> bool {
         self.0.file.is_unlinked()

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod default;
+pub mod exits;
 pub mod handle;
 pub mod options;
 mod restore;

@@ -3,6 +3,7 @@
 pub mod future;
 pub mod guards;
 pub mod name;
+pub mod route;
 pub mod sealing;
 pub mod task;
 pub mod thread;

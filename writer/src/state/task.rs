@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use shmstat_layout::state::polling::Phase;
 use shmstat_layout::sys;
 
 use crate::error::Error;
@@ -12,6 +13,7 @@ use crate::local::thread_slot;
 use crate::segment::handle::Segment;
 use crate::state::guards::{self, ActivityGuard, ProgressGuard};
 use crate::state::name::Name;
+use crate::state::route;
 use crate::state::thread::State;
 use crate::state::wait::WaitEvent;
 
@@ -65,14 +67,14 @@ impl TaskSlot {
     /// # Ok::<(), shmstat::Error>(())
     /// ```
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Running<'a>(&'a OwnedSlot);
+        struct Running<'a>(&'a TaskSlot);
         impl Drop for Running<'_> {
             fn drop(&mut self) {
-                self.0.with_slot(|slot, guards| guards.add_closures(slot, -1));
+                self.0.offload(false);
             }
         }
-        self.with_slot(|slot, guards| guards.add_closures(slot, 1));
-        let _running = Running(&self.0);
+        self.offload(true);
+        let _running = Running(self);
         thread_slot::lend(&self.0, work)
     }
 
@@ -93,6 +95,31 @@ impl TaskSlot {
     /// See [`Segment::activity`].
     pub fn activity(&self, text: &str) -> ActivityGuard<Self> {
         ActivityGuard::begin(self.clone(), &self.0.opened, text)
+    }
+
+    /// See [`Segment::set_route`].
+    pub fn set_route(&self, route: &str) {
+        route::set(self, &self.0.opened, route);
+    }
+
+    /// The slot's position in the slot table.
+    #[doc(hidden)]
+    pub fn index(&self) -> Option<usize> {
+        self.0.index()
+    }
+
+    /// For another language's coroutines: says that one was running or awaiting, and is now. `None` is
+    /// for one that begins or ends.
+    #[doc(hidden)]
+    pub fn shift(&self, was_running: Option<bool>, is_running: Option<bool>) {
+        let phase = |running| if running { Phase::Running } else { Phase::Awaiting };
+        self.0.shift(was_running.map(phase), is_running.map(phase));
+    }
+
+    /// Likewise: says that a part of the task has begun, or ended, on another thread.
+    #[doc(hidden)]
+    pub fn offload(&self, begins: bool) {
+        self.with_slot(|slot, guards| guards.add_closures(slot, if begins { 1 } else { -1 }));
     }
 
     /// See [`WaitEvent::enter`]. An event of another segment does nothing.

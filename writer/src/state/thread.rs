@@ -9,6 +9,7 @@ use crate::local::thread_slot::{self, ThreadSlot};
 use crate::segment::handle::Segment;
 use crate::state::guards::{ActivityGuard, ProgressGuard, set_attribute};
 use crate::state::name::Name;
+use crate::state::route;
 
 /// An application-defined state, such as `idle` or `active`.
 #[derive(Clone, Debug)]
@@ -69,6 +70,20 @@ impl Segment {
     #[inline]
     pub fn activity(&self, text: &str) -> ActivityGuard {
         ActivityGuard::begin(ThreadSlot::of(&self.0), &self.0, text)
+    }
+
+    /// Gives the current activity a route, such as `/users/{id}`, until that activity ends. Profiles can
+    /// be grouped by it. Use a fixed set of routes: none is ever freed, and 255 bytes of each are kept.
+    ///
+    /// ```
+    /// # let segment = shmstat::Segment::unnamed()?;
+    /// let _request = segment.activity("GET /users/7");
+    /// segment.set_route("/users/{id}");
+    /// assert_eq!(segment.reader().snapshot()?.slots[0].route.as_deref(), Some("/users/{id}"));
+    /// # Ok::<(), shmstat::Error>(())
+    /// ```
+    pub fn set_route(&self, route: &str) {
+        route::set(&ThreadSlot::of(&self.0), &self.0, route);
     }
 
     /// Shows a long job, of whose name 48 bytes are kept, until the guard is dropped. A `total` of

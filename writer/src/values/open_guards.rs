@@ -5,6 +5,7 @@
 
 use std::num::NonZeroU64;
 
+use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::polling::{Phase, Polling};
 use shmstat_layout::state::progress::Progress;
 use shmstat_layout::state::slot::{Activity, Slot};
@@ -17,6 +18,8 @@ const MOST_OPEN: usize = if cfg!(small_capacities) { 8 } else { 4096 };
 pub struct OpenGuards {
     /// An activity is copied here only when a newer one takes its place in the slot.
     activities: Vec<(GuardId, Option<Box<Activity>>)>,
+    /// Those of them that have a route. One that has none shows that of the activity around it.
+    routes: Vec<(GuardId, NameId)>,
     jobs: Vec<(GuardId, Progress)>,
     last_id: u64,
     /// How many futures are in each phase, by its code. Two threads' changes may arrive out of order.
@@ -35,6 +38,7 @@ impl OpenGuards {
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.activities.clear();
+        self.routes.clear();
         self.jobs.clear();
         (self.futures, self.closures, self.shown) = Default::default();
     }
@@ -78,8 +82,28 @@ impl OpenGuards {
         open(&mut self.activities, &mut self.last_id, None)
     }
 
+    /// Gives the activity that is on show a route.
+    #[inline]
+    pub(crate) fn set_route(&mut self, slot: &Slot, route: NameId) {
+        if let Some(&(id, _)) = self.activities.last() {
+            self.routes.pop_if(|last| last.0 == id);
+            push(&mut self.routes, id, route);
+            slot.set_route(route);
+        }
+    }
+
+    #[inline(never)]
+    fn end_route(&mut self, slot: &Slot, id: GuardId) {
+        if close(&mut self.routes, id) {
+            slot.set_route(self.routes.last().map_or(0, |outer| outer.1));
+        }
+    }
+
     #[inline]
     pub(crate) fn end_activity(&mut self, slot: &Slot, id: GuardId) {
+        if !self.routes.is_empty() {
+            self.end_route(slot, id);
+        }
         if close(&mut self.activities, id) {
             match self.activities.last() {
                 Some((_, Some(outer))) => {
@@ -124,13 +148,18 @@ impl OpenGuards {
 
 #[inline]
 fn open<T>(stack: &mut Vec<(GuardId, T)>, last_id: &mut u64, item: T) -> GuardId {
+    *last_id += 2;
+    let id = GuardId::MIN | *last_id;
+    push(stack, id, item);
+    id
+}
+
+#[inline(always)]
+fn push<T>(stack: &mut Vec<(GuardId, T)>, id: GuardId, item: T) {
     if stack.len() == MOST_OPEN {
         stack.drain(..MOST_OPEN / 2);
     }
-    *last_id += 2;
-    let id = GuardId::MIN | *last_id;
     stack.push((id, item));
-    id
 }
 
 /// Says whether `id` was the one on show.

@@ -11,6 +11,7 @@ use super::metrics::{Answer, Endpoint, MetricsRef};
 use crate::local::owner::Owner;
 use crate::local::task_slot::OwnedSlot;
 use crate::state::future::Tracker;
+use crate::state::route;
 use crate::state::sealing::sealed;
 use crate::state::task::TaskSlot;
 use crate::values::gauge::Hold;
@@ -62,10 +63,11 @@ impl Request {
         if !opened.is_off(Switch::Activities) {
             [method.as_str(), " ", path].into_iter().for_each(|part| text.push_str(part));
         }
-        let mut activity = None;
+        let (mut activity, route_id) = (None, route::id_of(opened, route.as_str()));
         let slot = OwnedSlot::claim(opened, began, |mut access| {
             let (slot, guards) = access.parts();
             activity = Some(sealed(opened, &text, |text| guards.begin_activity(slot, text, began)));
+            guards.set_route(slot, route_id);
         });
         let _ = TEXT.try_with(|kept| kept.set(text));
         Box::new(Self {
