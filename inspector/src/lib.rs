@@ -1,6 +1,7 @@
 //! The `shmstat` command, as a function, so that other packages can ship it too.
 //!
-//! `commands` has a module for each command. They share `source` (a segment or a snapshot file),
+//! `commands` has a module for each command. They share `source` (a segment, a snapshot file or a
+//! `recording`), `window` (`--from` and `--to`),
 //! `select` (globs and label filters), `merge` (`--by`), `admin` (changing a segment), `cpu`
 //! (time by role), `stop` (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`.
 //! `top` is the live screen.
@@ -11,8 +12,10 @@ mod admin;
 mod commands;
 mod cpu;
 mod distribution;
+mod exits;
 mod json;
 mod merge;
+mod recording;
 mod select;
 mod source;
 mod stop;
@@ -21,6 +24,7 @@ mod tasks;
 mod text;
 mod top;
 mod units;
+mod window;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -52,6 +56,10 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     match result.and_then(|()| Ok(flushed?)) {
         Ok(()) => 0,
         Err(error) if is_closed_pipe(&error) => 0,
+        Err(error) if error.is::<clap::Error>() => {
+            let _ = error.downcast_ref().map(clap::Error::print);
+            2
+        }
         Err(error) => {
             text::warn(format_args!("{error:#}"));
             1

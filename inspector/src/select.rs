@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use glob::Pattern;
 use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, SnapshotOptions};
 
-use crate::source;
+use crate::source::Source;
 
 /// The arguments that narrow what a command shows.
 #[derive(clap::Args)]
@@ -23,17 +23,25 @@ pub struct Selection {
 
 impl Selection {
     /// Reads at least what is selected. Follow it with [`apply`](Self::apply).
-    pub fn read(&self, source: &str, shares: bool) -> Result<Snapshot> {
-        let wanted = |name: &str| {
-            let may_match = |glob: &Pattern| glob.as_str().contains('.') || glob.matches(name);
-            let wanted = self.globs.is_empty() || self.globs.iter().any(may_match);
-            if !wanted {
-                self.skipped.borrow_mut().push(name.into());
-            }
-            wanted
-        };
-        let labels = self.labels.pairs();
-        source::read(source, &SnapshotOptions::new().kinds(&wanted).labels(&labels).shares(shares))
+    pub fn read(&self, source: Source, shares: bool) -> Result<Snapshot> {
+        let (wanted, labels) = (|name: &str| self.wants(name), self.labels.pairs());
+        source.snapshot(&SnapshotOptions::new().kinds(&wanted).labels(&labels).shares(shares))
+    }
+
+    /// Whether the kind called `name` is worth reading.
+    pub fn wants(&self, name: &str) -> bool {
+        let may_match = |glob: &Pattern| glob.as_str().contains('.') || glob.matches(name);
+        let wanted = self.globs.is_empty() || self.globs.iter().any(may_match);
+        if !wanted {
+            self.skipped.borrow_mut().push(name.into());
+        }
+        wanted
+    }
+
+    /// Takes `glob` as the first.
+    pub fn prepend(&mut self, glob: &str) -> Result<()> {
+        self.globs.insert(0, glob.parse()?);
+        Ok(())
     }
 
     /// Drops all that is not selected. Fails if a glob or label matches nothing in any snapshot.

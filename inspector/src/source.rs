@@ -1,33 +1,41 @@
-//! Where a command reads from: a segment or a snapshot file.
+//! Where a command reads from: a segment, a snapshot file or a recording.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions, Texts};
 
-use crate::text;
+use crate::recording::{self, Recording};
+use crate::window::{Period, Window};
+use crate::{text, units};
 
 /// The help for an argument that [`Source::open`] takes.
 pub const HELP: &str = "A segment's name or path, a snapshot file, or - for one on standard input";
+/// The same, for a command that also reads recordings.
+pub const ANY_HELP: &str =
+    "A segment's name or path, a recording, a snapshot file, or - for one on standard input";
 /// The help for an argument that must be a segment.
 pub const SEGMENT_HELP: &str = "A segment's name, or its path with a slash";
 
 pub enum Source {
     Segment(Reader),
     File(Box<Snapshot>),
+    Recording(Box<Recording>),
 }
 
 impl Source {
-    /// A name without a slash is a segment's, and failing that a snapshot file's.
+    /// A name without a slash is a segment's, and failing that a file's.
     pub fn open(source: &str) -> Result<Self> {
         let load = || Ok(Self::File(Snapshot::load(source)?.into()));
         if source == "-" {
             return Ok(Self::File(Snapshot::read_json(io::stdin().lock())?.into()));
         } else if is_snapshot_file(source) {
             return load();
+        } else if is_recording(source) {
+            return Ok(Self::Recording(Recording::open(source)?.into()));
         }
         let named_json = Path::new(source).extension().is_some_and(|end| end == "json");
         match Reader::open(source) {
@@ -35,20 +43,51 @@ impl Source {
             opened => Ok(Self::Segment(opened?)),
         }
     }
+
+    /// The same, for a command that has `--from` and `--to`.
+    pub fn open_for(source: &str, window: Window) -> Result<Self> {
+        let opened = Self::open(source)?;
+        ensure!(
+            !window.is_given() || matches!(opened, Self::Recording(_)),
+            "--from and --to are for a recording, and {source:?} is none; see `shmstat record`"
+        );
+        Ok(opened)
+    }
+
+    /// Its snapshot, unless it is a recording. That of a file is whole, whatever the `options`.
+    pub fn snapshot(self, options: &SnapshotOptions) -> Result<Snapshot> {
+        let snapshot = match self {
+            Self::Segment(reader) => reader.snapshot_with(options)?,
+            Self::File(snapshot) => *snapshot,
+            Self::Recording(_) => {
+                bail!("that is a recording, and this needs a segment or a snapshot file")
+            }
+        };
+        warn_of_skipped(&snapshot);
+        Ok(snapshot)
+    }
+}
+
+fn means_a_file(name: &str) -> bool {
+    name.contains('/')
+        || matches!(Reader::open(name), Err(Error::Open { cause: OpenError::NotFound, .. }))
 }
 
 fn is_snapshot_file(name: &str) -> bool {
-    let is_free =
-        || matches!(Reader::open(name), Err(Error::Open { cause: OpenError::NotFound, .. }));
-    holds_json(Path::new(name)) && (name.contains('/') || is_free())
+    holds_json(Path::new(name)) && means_a_file(name)
+}
+
+pub fn is_recording(name: &str) -> bool {
+    recording::is_database(Path::new(name)) && means_a_file(name)
 }
 
 /// For a command that only a segment will do for, even one that does not exist yet.
 pub fn refuse_snapshot_file(name: &str) -> Result<()> {
-    ensure!(
-        !is_snapshot_file(name),
-        "{name:?} is a snapshot file, and this needs a segment; see `shmstat ls`"
-    );
+    for (is_one, what) in
+        [(is_snapshot_file(name), "snapshot file"), (is_recording(name), "recording")]
+    {
+        ensure!(!is_one, "{name:?} is a {what}, and this needs a segment; see `shmstat ls`");
+    }
     Ok(())
 }
 
@@ -60,12 +99,7 @@ pub fn segment(name: &str) -> Result<Reader> {
 
 /// A snapshot of `source`. That of a file is whole, whatever the `options`.
 pub fn read(source: &str, options: &SnapshotOptions) -> Result<Snapshot> {
-    let snapshot = match Source::open(source)? {
-        Source::Segment(reader) => reader.snapshot_with(options)?,
-        Source::File(snapshot) => *snapshot,
-    };
-    warn_of_skipped(&snapshot);
-    Ok(snapshot)
+    Source::open(source)?.snapshot(options)
 }
 
 /// For a command that shows texts: says why they are blank, if they are.
@@ -78,6 +112,18 @@ pub fn warn_of_texts(texts: Texts) {
         )),
         _ => text::warn(format_args!("{which} are withheld: the file was saved without secrets")),
     }
+}
+
+/// Says which part of a recording is shown, and how much of that is missing.
+pub fn tell_period(recording: &Recording, period: Period) -> Result<()> {
+    // The last second may be under way.
+    match period.length().saturating_sub(recording.covered(period)?) {
+        missing if missing.as_secs() > 1 => {
+            text::warn(format_args!("{period}, with gaps of {} in all", units::duration(missing)));
+        }
+        _ => text::warn(period),
+    }
+    Ok(())
 }
 
 pub fn warn_of_skipped(snapshot: &Snapshot) {

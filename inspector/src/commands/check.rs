@@ -12,7 +12,7 @@ use crate::{json, units};
 /// Verify a segment's structure and account for its space, or verify a snapshot file
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_name = "NAME", help = source::HELP)]
+    #[arg(value_name = "NAME", help = source::ANY_HELP)]
     source: String,
     /// Print JSON
     #[arg(long)]
@@ -29,6 +29,7 @@ impl Args {
             }
             // Loading it has checked it.
             Source::File(_) => None,
+            Source::Recording(recording) => recording.check().map(|()| None)?,
         };
         if self.json {
             let space =

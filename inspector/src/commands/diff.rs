@@ -11,27 +11,46 @@ use shmstat_reader::{
 
 use super::stats::{label_list, label_order};
 use crate::select::Selection;
+use crate::source::Source;
 use crate::table::{Column, Table};
+use crate::window::Window;
 use crate::{distribution, json, source, text, units};
 
-/// Show what changed between two snapshots, and how fast
+/// Show what changed between two snapshots, or in a period of a recording, and how fast
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = source::HELP)]
+    #[arg(help = source::ANY_HELP)]
     a: String,
-    /// Likewise. Whichever is older counts as the start
-    b: String,
+    /// Likewise, unless A is a recording. Whichever is older counts as the start
+    b: Option<String>,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    window: Window,
     /// Print JSON, with the unchanged series too
     #[arg(long)]
     json: bool,
 }
 
 impl Args {
-    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let mut before = self.selection.read(&self.a, false)?;
-        let mut after = self.selection.read(&self.b, false)?;
+    pub fn run(mut self, out: &mut dyn Write) -> anyhow::Result<()> {
+        let [mut before, mut after] = match (Source::open_for(&self.a, self.window)?, &self.b) {
+            (Source::Recording(recording), glob) => {
+                glob.iter().try_for_each(|glob| self.selection.prepend(glob))?;
+                let period = recording.period(self.window)?;
+                source::tell_period(&recording, period)?;
+                recording.ends(period, &|name| self.selection.wants(name))?
+            }
+            (a, Some(b)) => {
+                [self.selection.read(a, false)?, self.selection.read(Source::open(b)?, false)?]
+            }
+            (_, None) => {
+                let missing = clap::error::ErrorKind::MissingRequiredArgument;
+                return Err(
+                    clap::Error::raw(missing, "give two snapshots, or one recording\n").into()
+                );
+            }
+        };
         if after.taken_at < before.taken_at {
             std::mem::swap(&mut before, &mut after);
         }

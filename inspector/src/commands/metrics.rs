@@ -21,7 +21,7 @@ impl Args {
         let format = if self.openmetrics { Format::OpenMetrics } else { Format::Text };
         let page = match Source::open(&self.source)? {
             Source::Segment(reader) => Page::read(&reader)?,
-            Source::File(snapshot) => Page::of(&snapshot),
+            file => Page::of(&file.snapshot(&source::without_kinds())?),
         };
         Ok(out.write_all(page.encode(format).as_bytes())?)
     }

@@ -13,6 +13,7 @@ mod metrics;
 pub mod profile;
 pub mod ps;
 mod push;
+pub mod record;
 mod remove;
 mod reset;
 mod restore;
@@ -42,6 +43,7 @@ pub enum Command {
     Profile(profile::Args),
     Sample(sample::Args),
     History(history::Args),
+    Record(record::Args),
     Waits(waits::Args),
     Check(check::Args),
     Save(save::Args),
@@ -73,6 +75,7 @@ impl Command {
             Self::Profile(args) => args.run(out),
             Self::Sample(args) => args.run(out),
             Self::History(args) => args.run(out),
+            Self::Record(args) => args.run(out),
             Self::Waits(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),

@@ -2,18 +2,20 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value as Json, json};
 use shmstat_reader::{Field, KindSnapshot, SeriesSnapshot, Snapshot, Value};
 
 use crate::select::{self, Selection};
+use crate::source::Source;
 use crate::table::{Column, Table};
+use crate::window::Window;
 use crate::{distribution, json, merge, source, text, units};
 
-/// Show the totals of each kind
+/// Show the totals of each kind or, in a recording, what was counted in a period
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_name = "NAME", help = source::HELP)]
+    #[arg(value_name = "NAME", help = source::ANY_HELP)]
     source: String,
     #[command(flatten)]
     selection: Selection,
@@ -32,6 +34,8 @@ pub struct Args {
     /// Which percentiles of each histogram to show
     #[arg(long, value_name = "PERCENT", value_delimiter = ',', default_value = "50,99", value_parser = distribution::parse_percent)]
     percentiles: Vec<f64>,
+    #[command(flatten)]
+    window: Window,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -39,7 +43,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let mut snapshot = self.selection.read(&self.source, self.per_process)?;
+        let mut snapshot = match Source::open_for(&self.source, self.window)? {
+            Source::Recording(recording) => {
+                ensure!(
+                    !self.per_process,
+                    "a recording keeps no shares, so it has no --per-process"
+                );
+                let period = recording.period(self.window)?;
+                source::tell_period(&recording, period)?;
+                recording.changes(period, &|name| self.selection.wants(name))?
+            }
+            source => self.selection.read(source, self.per_process)?,
+        };
         self.selection.apply(&mut [&mut snapshot])?;
         source::warn_of_texts(snapshot.segment.texts);
         self.group(&mut snapshot.kinds)?;

@@ -22,8 +22,16 @@ pub struct Moment {
     pub slots: Vec<BusySlot>,
 }
 
+impl Moment {
+    /// One that was kept elsewhere than in a segment.
+    #[doc(hidden)]
+    pub fn new(time: SystemTime, busy: u32, idle: u32, slots: Vec<BusySlot>) -> Self {
+        Self { time, busy, idle, slots }
+    }
+}
+
 /// One slot at a [`Moment`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct BusySlot {
     /// The slot's position in the slot table.

@@ -18,6 +18,9 @@ pub struct Filter {
     /// Only activities that match, such as 'GET /cart*'
     #[arg(long, value_name = "GLOB")]
     activity: Vec<Pattern>,
+    /// Only routes that match, such as '/users/*'
+    #[arg(long, value_name = "GLOB")]
+    route: Vec<Pattern>,
 }
 
 impl Filter {
@@ -29,13 +32,19 @@ impl Filter {
         !self.activity.is_empty()
     }
 
+    pub fn needs_routes(&self) -> bool {
+        !self.route.is_empty()
+    }
+
     pub fn accepts_row(&self, row: &ProfileRow) -> bool {
         let pid = row.process.map(|process| process.pid);
         self.accepts(&row.role, pid, &row.waits, row.activity.as_deref())
+            && any_matches(&self.route, row.route.as_deref())
     }
 
     pub fn accepts_slot(&self, slot: &BusySlot) -> bool {
         self.accepts(&slot.role, Some(slot.pid), &slot.waits, slot.activity.as_deref())
+            && any_matches(&self.route, slot.route.as_deref())
     }
 
     fn accepts(

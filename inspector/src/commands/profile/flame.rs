@@ -29,7 +29,7 @@ const WAITING: [Color; 6] = [
     Color { r: 230, g: 155, b: 195 },
 ];
 
-/// The role; then the process, state, activity and task's phase if they are among `by`; then the waits, which
+/// The role; then the process, state, route, activity and task's phase if they are among `by`; then the waits, which
 /// stand on the idle state if there is one.
 fn frames(row: &ProfileRow, by: &[Key]) -> Vec<String> {
     let mut frames = vec![if row.role.is_empty() { "(no role)".into() } else { frame(&row.role) }];
@@ -37,6 +37,7 @@ fn frames(row: &ProfileRow, by: &[Key]) -> Vec<String> {
         Key::Process => row.process.map(|process| format!("pid:{}", process.pid)),
         Key::State if !row.idle && !row.state.is_empty() => Some(frame(&row.state)),
         Key::Activity => row.activity.as_deref().filter(|text| !text.is_empty()).map(frame),
+        Key::Route => row.route.as_deref().map(frame),
         Key::Task => row.task.map(|phase| format!("task:{}", phase.name())),
         _ => None,
     }));
@@ -81,6 +82,8 @@ fn cannot_write(file: &Path) -> String {
 /// Fails now, rather than after the sampling, and changes nothing.
 pub fn check_destination(file: &Path) -> Result<()> {
     ensure!(!is_segment(file), "{}: that is a segment; choose another name", cannot_write(file));
+    let is_recording = crate::recording::is_database(file);
+    ensure!(!is_recording, "{}: that is a recording; choose another name", cannot_write(file));
     let is_saved = file.is_file() && crate::source::holds_json(file);
     ensure!(!is_saved, "{}: that is a JSON file; choose another name", cannot_write(file));
     match fs::metadata(file) {

@@ -1,10 +1,11 @@
 //! `shmstat profile`
 //!
-//! This gets the profile, and `filter` narrows it. `report` prints it as a table or JSON, and `flame`
+//! This gets the profile, from `past` if it is of a history, and `filter` narrows it. `report` prints it as a table or JSON, and `flame`
 //! as folded stacks or a flame graph.
 
 pub mod filter;
 mod flame;
+pub mod past;
 mod report;
 
 use std::io::{self, IsTerminal, Write};
@@ -12,10 +13,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use shmstat_reader::{Profile, ProfileRow, Reader, SamplerOptions, Snapshot, SnapshotOptions};
+use shmstat_reader::{Profile, ProfileRow, Reader, SamplerOptions, SnapshotOptions};
 
 use crate::source::{self, Source};
 use crate::stop::Stop;
+use crate::window::Window;
 use crate::{text, units};
 use filter::Filter;
 use report::Key;
@@ -28,24 +30,27 @@ const STEP: Duration = Duration::from_millis(100);
 /// Show where the time goes, by sampling what every thread waits for
 #[derive(clap::Args)]
 #[command(after_help = "A segment is sampled afresh. A snapshot file, an interval and --stored \
-    show what an always-on sampler has added up; see `shmstat sample`.")]
+    show what an always-on sampler has added up; see `shmstat sample`. With --from or --to, a segment \
+    shows the history that such a sampler has kept.")]
 pub struct Args {
-    #[arg(value_name = "NAME", help = source::HELP)]
+    #[arg(value_name = "NAME", help = source::ANY_HELP)]
     source: String,
     /// Likewise: show the interval between the two
-    #[arg(value_name = "OTHER")]
+    #[arg(value_name = "OTHER", conflicts_with_all = ["from", "to"])]
     other: Option<String>,
     /// Sample for this long, or until Ctrl-C [default: 10s]
     #[arg(long = "for", value_name = "DURATION", value_parser = units::parse_duration)]
-    #[arg(conflicts_with_all = ["other", "stored"])]
+    #[arg(conflicts_with_all = ["other", "stored", "from", "to"])]
     duration: Option<Duration>,
     /// Sample this many times a second [default: 100]
     #[arg(long, value_name = "N", value_parser = hz_parser())]
-    #[arg(conflicts_with_all = ["other", "stored"])]
+    #[arg(conflicts_with_all = ["other", "stored", "from", "to"])]
     hz: Option<u32>,
     /// Show what an always-on sampler has added up in the segment
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["from", "to"])]
     stored: bool,
+    #[command(flatten)]
+    window: Window,
     /// What each row stands for; several are joined by commas
     #[arg(long, value_name = "KEY", value_delimiter = ',', default_value = "wait")]
     by: Vec<Key>,
@@ -84,6 +89,13 @@ impl Args {
         }
         self.flamegraph.as_deref().map(flame::check_destination).transpose()?;
         let mut profile = match source {
+            Source::Segment(reader) if self.window.is_given() => {
+                ensure!(
+                    !self.needs_processes(),
+                    "a history's profile keeps no processes; see `shmstat history`"
+                );
+                past::profile(&reader, self.window)?
+            }
             Source::Segment(reader) if !self.stored && self.other.is_none() => {
                 self.sample(&reader)?
             }
@@ -118,12 +130,17 @@ impl Args {
         self.by.contains(&Key::Activity) || self.filter.needs_activities()
     }
 
+    fn needs_routes(&self) -> bool {
+        self.by.contains(&Key::Route) || self.filter.needs_routes()
+    }
+
     fn sample(&self, reader: &Reader) -> Result<Profile> {
         let stop = Stop::on_signals()?;
         let options = SamplerOptions::new()
             .hz(self.hz.unwrap_or(DEFAULT_HZ))
             .processes(self.needs_processes())
-            .activities(self.needs_activities());
+            .activities(self.needs_activities())
+            .routes(self.needs_routes());
         let (started, duration) = (Instant::now(), self.duration.unwrap_or(DEFAULT_DURATION));
         let (mut sampler, end) = (reader.sampler(&options), started + duration);
         let mut progress = Progress::new();
@@ -141,20 +158,23 @@ impl Args {
     fn load(&self, source: Source) -> Result<Profile> {
         ensure!(
             self.duration.is_none() && self.hz.is_none(),
-            "--for and --hz are for sampling a segment, and {:?} is a snapshot file",
+            "--for and --hz are for sampling a segment, and {:?} is a snapshot file or a recording",
             self.source
         );
         ensure!(
             !self.needs_processes() && !self.needs_activities(),
             "a stored profile keeps no processes or activities; sample a segment afresh for those"
         );
+        if let (Source::Recording(recording), None) = (&source, &self.other) {
+            let period = recording.period(self.window)?;
+            source::tell_period(recording, period)?;
+            return recording.profile(period);
+        }
+        ensure!(!self.window.is_given(), "--from and --to are for a recording or a segment");
         let options = SnapshotOptions::new().kinds(&Profile::needs_kind);
-        let mut later: Snapshot = match source {
-            Source::Segment(reader) => reader.snapshot_with(&options)?,
-            Source::File(snapshot) => *snapshot,
-        };
+        let mut later = source.snapshot(&options)?;
         let profile = match &self.other {
-            None => later.profile(),
+            None => later.stored_profile(None, self.needs_routes()),
             Some(other) => {
                 let mut earlier = source::read(other, &options)?;
                 if later.taken_at < earlier.taken_at {
@@ -163,12 +183,13 @@ impl Args {
                 if later.segment.id != earlier.segment.id {
                     text::warn("the two are of different segments; see `shmstat diff` for more");
                 }
-                later.profile_since(&earlier)
+                later.stored_profile(Some(&earlier), self.needs_routes())
             }
         };
         profile.with_context(|| {
             let name = &later.segment.name;
-            format!("no sampler has kept a profile in segment {name:?}; start `shmstat sample`")
+            let what = if self.needs_routes() { "profile by route" } else { "profile" };
+            format!("no sampler has kept a {what} in segment {name:?}; start `shmstat sample`")
         })
     }
 }

@@ -21,6 +21,8 @@ pub enum Key {
     State,
     Process,
     Activity,
+    /// The pattern that a request matched, or the name of a task
+    Route,
     /// Whether a task was running, woken or awaiting
     Task,
 }
@@ -51,6 +53,7 @@ impl Key {
             Self::State => "state",
             Self::Process => "pid",
             Self::Activity => "activity",
+            Self::Route => "route",
             Self::Task => "task",
         }
     }
@@ -64,6 +67,7 @@ impl Key {
             Self::State => Part::Text(Some(row.state.as_str()).filter(|state| !state.is_empty())),
             Self::Process => Part::Process(row.process.map(|known| (known.pid, known.attach_id))),
             Self::Activity => Part::Text(row.activity.as_deref()),
+            Self::Route => Part::Text(row.route.as_deref()),
             Self::Task => Part::Text(row.task.map(TaskPhase::name)),
         }
     }
