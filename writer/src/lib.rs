@@ -127,6 +127,7 @@ pub mod __derive {
 #[doc = include_str!("../../docs/recording.md")]
 #[doc = include_str!("../../docs/histograms.md")]
 #[doc = include_str!("../../docs/current-state.md")]
+#[doc = include_str!("../../docs/exits.md")]
 #[doc = include_str!("../../docs/libraries.md")]
 #[doc = include_str!("../../docs/reading.md")]
 #[doc = include_str!("../../docs/sizing.md")]

@@ -48,6 +48,11 @@ impl Args {
         if is_segment(file) {
             bail!("cannot save snapshot file {file:?}: that is a segment; choose another name");
         }
+        if crate::recording::is_database(file) {
+            bail!(
+                "cannot save snapshot file {file:?}: that is a recording or another database; choose another name"
+            );
+        }
         // The arguments are swapped, or other commands would read the segment instead of the file.
         if Reader::open(file).is_ok() {
             bail!(

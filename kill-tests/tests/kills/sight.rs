@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shmstat::reader::data::{self, Stored};
-use shmstat::reader::{KindSnapshot, SlotSnapshot, SnapshotOptions, Space};
+use shmstat::reader::{ExitCause, KindSnapshot, SlotSnapshot, SnapshotOptions, Space};
 use shmstat::{Reader, Value};
 
 /// The totals of a series that exists and holds nothing.
@@ -49,6 +49,19 @@ impl Sight {
                 format!("{sort} of {}", name(departure.slot.process.pid)),
                 &departure.slot,
             );
+            let pid = departure.slot.process.pid;
+            if departure.requests.len() + departure.requests_omitted as usize > 1 {
+                this.add(
+                    format!("requests of {}", name(pid)),
+                    departure.requests.len().to_string(),
+                );
+            }
+            departure
+                .signal
+                .inspect(|signal| this.add(format!("signal of {}", name(pid)), signal.to_string()));
+            if ![ExitCause::Unknown, ExitCause::Exit].contains(&departure.cause) {
+                this.add(format!("cause of {}", name(pid)), departure.cause.name());
+            }
         }
         let exits = [("exits", snapshot.exits.orderly), ("deaths", snapshot.exits.unexplained)];
         for (what, count) in snapshot.shortages.iter().chain(exits).filter(|count| count.1 > 0) {
@@ -109,6 +122,7 @@ impl Sight {
         parts.extend(slot.activity.iter().map(|activity| {
             format!("{}={}", if activity.ended { "did" } else { "does" }, activity.text)
         }));
+        parts.extend(slot.route.iter().map(|route| format!("route={route}")));
         parts.extend(slot.waits.iter().map(|wait| format!("waits={wait}")));
         parts.extend(slot.attributes.iter().map(|(name, value)| format!("{name}={value}")));
         parts.extend(
@@ -134,6 +148,11 @@ impl Sight {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.facts.get(key).map(String::as_str)
+    }
+
+    /// Whether any fact has `text` in it.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.facts.iter().any(|(key, value)| key.contains(text) || value.contains(text))
     }
 
     #[track_caller]

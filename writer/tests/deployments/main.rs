@@ -11,6 +11,7 @@ mod forks;
 mod hot_path;
 mod interposed;
 mod liveness;
+mod oom;
 mod portable;
 mod replaced;
 mod sandbox;

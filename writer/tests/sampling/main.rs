@@ -5,6 +5,7 @@ mod always_on;
 mod history;
 mod profiles;
 mod usage;
+mod witness;
 
 use std::time::{Duration, Instant};
 
