@@ -1,7 +1,7 @@
 //! Where a command reads from: a segment, a snapshot file or a recording.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
@@ -114,14 +114,15 @@ pub fn warn_of_texts(texts: Texts) {
     }
 }
 
-/// Says which part of a recording is shown, and how much of that is missing.
+/// Says how much is missing of the period that is shown and, on a terminal, which that is.
 pub fn tell_period(recording: &Recording, period: Period) -> Result<()> {
     // The last second may be under way.
     match period.length().saturating_sub(recording.covered(period)?) {
         missing if missing.as_secs() > 1 => {
             text::warn(format_args!("{period}, with gaps of {} in all", units::duration(missing)));
         }
-        _ => text::warn(period),
+        _ if io::stderr().is_terminal() => text::warn(period),
+        _ => {}
     }
     Ok(())
 }

@@ -143,22 +143,22 @@ pub fn write_departures(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<
     let first = [
         Column::right("PID"),
         Column::left("ROLE"),
+        Column::right("AGE").optional(),
+        Column::right("MEM").optional(),
         Column::left("EXIT"),
         Column::left("CAUSE").optional(),
         Column::right("AGO"),
-        Column::right("AGE").optional(),
-        Column::right("MEM").optional(),
         Column::left("STATE"),
         Column::left("WAIT"),
     ];
     let mut table = attributes.table(first);
     for departure in &snapshot.departures {
         let mut of_process = [
+            exits::age(departure).map(units::duration).unwrap_or_default(),
+            departure.rss_bytes.map(|bytes| units::bytes(bytes as f64)).unwrap_or_default(),
             if departure.orderly { "orderly" } else { "unexplained" }.into(),
             exits::cause(departure),
             departure.left_at.map(|left| units::duration(snapshot.age(left))).unwrap_or_default(),
-            exits::age(departure).map(units::duration).unwrap_or_default(),
-            departure.rss_bytes.map(|bytes| units::bytes(bytes as f64)).unwrap_or_default(),
         ];
         // Each further request has a row, which says nothing more of its process.
         let others = departure.requests.iter().filter(|other| other.index != departure.slot.index);

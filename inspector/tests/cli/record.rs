@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use shmstat::Segment;
 use shmstat_test_support::{Child, Signal, eventually, linger};
 
-use crate::support::{Place, Running, assert_row, fails, jobs, json, run, totals};
+use crate::support::{Place, Running, assert_row, fails, jobs};
 
 /// A worker in two requests, of which one waits.
 fn worker(segment: &Segment) -> Child {
@@ -24,6 +24,24 @@ fn worker(segment: &Segment) -> Child {
         ));
         task.set_route("/orders/{id}");
     })
+}
+
+/// Standard error may tell of gaps.
+#[track_caller]
+fn run(args: &[&str]) -> String {
+    let output = Running::start(args).wait();
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    output.stdout
+}
+
+#[track_caller]
+fn json(args: &[&str]) -> Json {
+    serde_json::from_str(&run(args)).unwrap()
+}
+
+#[track_caller]
+fn jobs_done(file: &str) -> Json {
+    json(&["stats", file, "jobs", "--json"])["kinds"][0]["series"][0]["total"]["done"].clone()
 }
 
 /// Waits until `file` has more moments than it has now.
@@ -44,7 +62,7 @@ fn a_recording_alone_tells_of_a_server_that_crashed_and_restarted_and_of_a_kille
     let record = || Running::start(&["record", &place.segment, file]);
     let recorder = record();
     eventually("it has begun", || recorder.stdout().contains("Recording").then_some(()));
-    record().failure(&["another recorder is writing to it"]);
+    record().wait().failure(&["another recorder is writing to it"]);
 
     let segment = place.open();
     jobs(&segment, 1);
@@ -61,19 +79,19 @@ fn a_recording_alone_tells_of_a_server_that_crashed_and_restarted_and_of_a_kille
 
     recorder.signal(Signal::SIGKILL);
     recorder.wait();
-    assert_eq!(totals(file, "jobs.done"), json!([111]));
+    assert_eq!(jobs_done(file), 111);
     std::thread::sleep(std::time::Duration::from_secs(3));
     let (recorder, unexplained) = (record(), worker(&segment));
     await_look(file);
     jobs(&segment, 1000);
     unexplained.kill();
     recorder.signal(Signal::SIGTERM);
-    recorder.success();
+    recorder.wait().success();
     Segment::unlink(&place.segment).unwrap();
 
     assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(!fs::exists(format!("{file}-wal")).unwrap());
-    assert_eq!(totals(file, "jobs.done"), json!([1111]));
+    assert_eq!(jobs_done(file), 1111);
     assert_eq!(
         json(&["diff", file, "jobs", "--json"])["kinds"][0]["series"][0]["fields"]["done"]["change"],
         1111

@@ -105,7 +105,7 @@ fn a_limit_changes_while_the_server_runs() {
 }
 
 #[test]
-fn commands_that_change_a_segment_leave_it_in_an_orderly_way() {
+fn commands_that_change_a_segment_are_not_among_its_exits() {
     let place = Place::new();
     let name = &place.segment;
     let segment = place.open();
@@ -113,9 +113,8 @@ fn commands_that_change_a_segment_leave_it_in_an_orderly_way() {
     run(&["reset", name]);
     run(&["limit", name, "*", "5"]);
     fails(&["remove", name, "*", "-l", "a=b"], &[]);
-    let departures = segment.reader().snapshot().unwrap().departures;
-    let found = Vec::from_iter(departures.iter().map(|left| (&*left.slot.role, left.orderly)));
-    assert_eq!(found, [("shmstat", true); 3]);
+    let snapshot = segment.reader().snapshot().unwrap();
+    assert_eq!((snapshot.departures, snapshot.exits), Default::default());
 }
 
 #[test]

@@ -273,6 +273,11 @@ impl<'a> Writer<'a> {
         Self { resigned, ..self }
     }
 
+    /// The same, but it never folds to make room.
+    pub(crate) fn without_folding(self) -> Self {
+        Self { reclaim: |_, _| Ok(Folded::default()), ..self }
+    }
+
     /// This process.
     pub fn id(self) -> AttachId {
         self.id

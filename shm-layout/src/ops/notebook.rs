@@ -36,6 +36,8 @@ pub struct Notebook<'a> {
 /// Runs `work` on the notes. The calling process must have a home.
 pub fn with<T>(writer: Writer, work: impl FnOnce(&Notebook) -> Result<T>) -> Result<T> {
     upgrade::check(*writer)?;
+    // A fold would count the very process that we are about to explain as unknown.
+    let writer = writer.without_folding();
     let registration =
         Registration::open(writer, &notes::definition()).map_err(|error| match error {
             RegisterError::Fault(fault) => fault,
