@@ -177,5 +177,14 @@ fn a_stored_recording_opens_whole() {
     let place = Place::new();
     let file = &stored(&place);
     assert_eq!(run(&["check", file]), "No damage found.\n");
-    assert_row(&run(&["stats", file]), "STORED");
+    assert_row(
+        &run(&["stats", file]),
+        "/sleep 200 282 1.93KiB 282 40.5ms 27.4ms 65.2ms 282 40.5ms <50ms",
+    );
+    assert_row(
+        &run(&["profile", file, "--by", "role,wait"]),
+        "41.7% 10.00 2.50 10 worker demo:sleep",
+    );
+    assert_row(&run(&["ps", file, "--exited"]), "13672 worker 1.06s 12.5MiB unexplained");
+    assert_eq!(json(&["history", file, "--json"])[3]["busy"], 4);
 }

@@ -15,6 +15,8 @@ mod store;
 mod tests;
 
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -42,7 +44,9 @@ fn supervise(address: SocketAddr, segment: &str) -> Result<()> {
 
     (0..WORKERS).try_for_each(|_| start_worker(address, &segment))?;
     loop {
-        wait()?;
+        if let WaitStatus::Signaled(worker, signal, _) = wait()? {
+            segment.record_exit(worker.as_raw() as u32, ExitStatus::from_raw(signal as i32));
+        }
         std::thread::sleep(Duration::from_millis(100));
         start_worker(address, &segment)?;
     }

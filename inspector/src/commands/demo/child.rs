@@ -1,6 +1,8 @@
 //! Forked children that do not outlive their parent.
 
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -46,9 +48,20 @@ impl Child {
     }
 
     pub fn is_running(&mut self) -> bool {
-        let running = |pid: &Pid| waitpid(*pid, Some(WaitPidFlag::WNOHANG));
-        self.pid = self.pid.filter(|pid| running(pid) == Ok(WaitStatus::StillAlive));
+        self.try_wait();
         self.pid.is_some()
+    }
+
+    /// Its pid and its status, at the first call after it has ended.
+    pub fn try_wait(&mut self) -> Option<(u32, ExitStatus)> {
+        let waited = waitpid(self.pid?, Some(WaitPidFlag::WNOHANG));
+        let pid = self.pid.take_if(|_| waited != Ok(WaitStatus::StillAlive))?;
+        let status = match waited {
+            Ok(WaitStatus::Exited(_, code)) => code << 8,
+            Ok(WaitStatus::Signaled(_, signal, _)) => signal as i32,
+            _ => return None,
+        };
+        Some((pid.as_raw() as u32, ExitStatus::from_raw(status)))
     }
 
     /// Asks `children` to finish, kills those that have not after `grace`, and waits for them all.

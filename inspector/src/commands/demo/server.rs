@@ -84,14 +84,17 @@ impl Server {
         })
     }
 
-    /// Keeps the workers running. However one ends, shmstat needs to be told nothing.
+    /// Keeps the workers running. Their counts are safe however they end, but only their parent can say how.
     pub fn master(&self) -> Result<()> {
         self.segment.set_role("master")?;
         self.idle.set();
         let mut workers = Vec::new();
         let mut last_kill = Instant::now();
         while !self.stop.requested() {
-            workers.retain_mut(Child::is_running);
+            workers.retain_mut(|worker: &mut Child| {
+                let ended = worker.try_wait();
+                ended.map(|(pid, status)| self.segment.record_exit(pid, status)).is_none()
+            });
             while workers.len() < self.settings.workers {
                 workers.push(Child::fork(|| self.worker())?);
             }
