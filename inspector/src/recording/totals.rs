@@ -22,11 +22,12 @@ impl Recording {
     /// What counters and histograms counted in `period`, and where other fields stood at its end.
     pub fn changes(&self, period: Period, wanted: Wanted) -> Result<Snapshot> {
         self.reading(|| {
-            let mut changes = self.totals_at(period.from)?;
-            for value in changes.0.values_mut().flatten().filter(|value| value.is_counted()) {
+            let (mut changes, mut levels) = (Changes::default(), self.totals_at(period.to)?);
+            for value in levels.0.values_mut().flatten().filter(|value| value.is_counted()) {
                 *value = Stored::Still;
             }
             self.add_changes(&mut changes, period)?;
+            changes.append(levels);
             self.snapshot(changes, period.to, wanted, &mut HashMap::new())
         })
     }

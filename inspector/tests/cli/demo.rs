@@ -82,7 +82,7 @@ fn under_load_workers_are_recycled_and_killed_and_no_answered_request_is_lost() 
         (number_after(&report, "client counted"), number_after(&report, "shmstat counted"));
     let unanswered = number_after(&report, "which left");
     assert!(answered >= 20 && (answered..=answered + unanswered).contains(&counted), "{report}");
-    for row in ["master", "worker unexplained", "ROUTE STATUS REQUESTS RESPONSE_BYTES LATENCY"] {
+    for row in ["master", "unexplained signal:SIGKILL", "ROUTE STATUS REQUESTS RESPONSE_BYTES LATENCY"] {
         assert_row(&report, row);
     }
 }

@@ -20,7 +20,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use nix::sys::{prctl, signal::Signal, wait::wait};
+use nix::sys::{prctl, signal::Signal, wait::WaitStatus, wait::wait};
 use nix::unistd::{ForkResult, fork};
 use shmstat::{Segment, SpanLayer, waits};
 use tokio::net::TcpSocket;

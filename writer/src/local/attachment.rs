@@ -105,11 +105,12 @@ impl Attachment {
     }
 
     fn new(key: HandleId, file: &Arc<SegmentFile>, role: NameId) -> io::Result<Self> {
-        // A child inherits the handlers.
+        // A child inherits the handlers. One that is forked in between only registers them twice.
         static HOOKED: AtomicBool = AtomicBool::new(false);
-        if !HOOKED.swap(true, Relaxed) {
+        if !HOOKED.load(Relaxed) {
             sys::at_exit::<Self>();
             panics::watch(before_unwinding);
+            HOOKED.store(true, Relaxed);
         }
         Ok(Self {
             key,
