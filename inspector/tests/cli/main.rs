@@ -11,6 +11,7 @@ mod metrics;
 mod native_scraping;
 mod otlp;
 mod percentiles;
+mod pprof;
 mod profile;
 mod push;
 mod scraping;

@@ -13,6 +13,7 @@ use super::report::{self, Key};
 use crate::commands::save::is_segment;
 use crate::text;
 
+pub const WHAT: &str = "flame graph";
 /// Far above any true count, and low enough that those of a damaged file can be added up.
 const MAX_COUNT: u64 = 1 << 40;
 
@@ -31,7 +32,7 @@ const WAITING: [Color; 6] = [
 
 /// The role; then the process, state, route, activity and task's phase if they are among `by`; then the waits, which
 /// stand on the idle state if there is one.
-fn frames(row: &ProfileRow, by: &[Key]) -> Vec<String> {
+pub fn frames(row: &ProfileRow, by: &[Key]) -> Vec<String> {
     let mut frames = vec![if row.role.is_empty() { "(no role)".into() } else { frame(&row.role) }];
     frames.extend(by.iter().filter_map(|key| match key {
         Key::Process => row.process.map(|process| format!("pid:{}", process.pid)),
@@ -75,17 +76,18 @@ pub fn write_folded(out: &mut dyn Write, profile: &Profile, by: &[Key]) -> io::R
     folded(profile, by).iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
-fn cannot_write(file: &Path) -> String {
-    format!("cannot write flame graph {file:?}")
+pub fn cannot_write(what: &str, file: &Path) -> String {
+    format!("cannot write {what} {file:?}")
 }
 
 /// Fails now, rather than after the sampling, and changes nothing.
-pub fn check_destination(file: &Path) -> Result<()> {
-    ensure!(!is_segment(file), "{}: that is a segment; choose another name", cannot_write(file));
+pub fn check_destination(what: &str, file: &Path) -> Result<()> {
+    let cannot = cannot_write(what, file);
+    ensure!(!is_segment(file), "{cannot}: that is a segment; choose another name");
     let is_recording = crate::recording::is_database(file);
-    ensure!(!is_recording, "{}: that is a recording; choose another name", cannot_write(file));
+    ensure!(!is_recording, "{cannot}: that is a recording; choose another name");
     let is_saved = file.is_file() && crate::source::holds_json(file);
-    ensure!(!is_saved, "{}: that is a JSON file; choose another name", cannot_write(file));
+    ensure!(!is_saved, "{cannot}: that is a JSON file; choose another name");
     match fs::metadata(file) {
         Ok(found) if found.is_file() || found.is_dir() => {
             File::options().append(true).open(file).map(drop)
@@ -94,7 +96,7 @@ pub fn check_destination(file: &Path) -> Result<()> {
         // Opening a pipe to try it would end its reader.
         _ => Ok(()),
     }
-    .with_context(|| cannot_write(file))
+    .context(cannot)
 }
 
 pub fn draw(file: &Path, source: &str, profile: &Profile, by: &[Key]) -> Result<()> {
@@ -110,7 +112,7 @@ pub fn draw(file: &Path, source: &str, profile: &Profile, by: &[Key]) -> Result<
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, folded(profile, by).iter().map(String::as_str), &mut svg)
         .and_then(|()| fs::write(file, svg))
-        .with_context(|| cannot_write(file))
+        .with_context(|| cannot_write(WHAT, file))
 }
 
 /// Running is orange, idle is grey, and the waits of one class share a cool colour.

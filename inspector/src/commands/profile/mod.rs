@@ -1,11 +1,12 @@
 //! `shmstat profile`
 //!
 //! This gets the profile, from `past` if it is of a history, and `filter` narrows it. `report` prints it as a table or JSON, and `flame`
-//! as folded stacks or a flame graph.
+//! as folded stacks or a flame graph. `pprof` writes the same stacks for other tools.
 
 pub mod filter;
 mod flame;
 pub mod past;
+mod pprof;
 mod report;
 
 use std::io::{self, IsTerminal, Write};
@@ -68,6 +69,9 @@ pub struct Args {
     /// Also draw a flame graph
     #[arg(long, value_name = "FILE.svg")]
     flamegraph: Option<PathBuf>,
+    /// Also write the flame graph's stacks in pprof's format
+    #[arg(long, value_name = "FILE")]
+    pprof: Option<PathBuf>,
 }
 
 pub fn hz_parser() -> impl clap::builder::TypedValueParser<Value = u32> {
@@ -87,7 +91,9 @@ impl Args {
         if let Source::Segment(reader) = &source {
             source::warn_of_texts(reader.texts());
         }
-        self.flamegraph.as_deref().map(flame::check_destination).transpose()?;
+        for (what, file) in [(flame::WHAT, &self.flamegraph), (pprof::WHAT, &self.pprof)] {
+            file.as_deref().map(|file| flame::check_destination(what, file)).transpose()?;
+        }
         let mut profile = match source {
             Source::Segment(reader) if self.window.is_given() => {
                 ensure!(
@@ -112,6 +118,7 @@ impl Args {
         // The graph first, since a closed pipe ends the command; but its failure loses nothing.
         let drawn = self.flamegraph.as_deref().filter(|_| !profile.rows.is_empty());
         let drawn = drawn.map(|file| flame::draw(file, &self.source, &profile, &self.by));
+        let written = self.pprof.as_deref().map(|file| pprof::write(file, &profile, &self.by));
         if self.folded {
             flame::write_folded(out, &profile, &self.by)?;
         } else if self.json {
@@ -119,7 +126,7 @@ impl Args {
         } else {
             report::write_table(out, &profile, &self.by)?;
         }
-        drawn.unwrap_or(Ok(()))
+        drawn.into_iter().chain(written).collect()
     }
 
     fn needs_processes(&self) -> bool {
