@@ -41,7 +41,8 @@ struct Cli {
 }
 
 /// Runs a command line, of which the first word is the program's name, and returns its exit status:
-/// 0 for success, 1 for a failure, 2 for a mistake in the arguments.
+/// 0 for success, 1 for a failure, 2 for a mistake in the arguments. The command `run` returns
+/// that of its child, and leaves the calling thread's signals blocked.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     let cli = match Cli::try_parse_from(args.into_iter().map(Into::into)) {
         Ok(cli) => cli,
@@ -53,8 +54,8 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     let mut out = BufWriter::new(io::stdout());
     let result = cli.command.run(&mut out);
     let flushed = out.flush();
-    match result.and_then(|()| Ok(flushed?)) {
-        Ok(()) => 0,
+    match result.and_then(|status| Ok(flushed.map(|()| status)?)) {
+        Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) if error.is::<clap::Error>() => {
             let _ = error.downcast_ref().map(clap::Error::print);

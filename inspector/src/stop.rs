@@ -8,7 +8,7 @@ use std::{io, thread};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// A forked child's copy answers for the child's own signals.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {
@@ -21,8 +21,12 @@ impl Stop {
         Ok(Self(flag))
     }
 
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+
     pub fn requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.load(Ordering::Acquire)
     }
 
     /// Sleeps until `deadline`, or until a stop is requested.

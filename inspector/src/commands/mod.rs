@@ -18,6 +18,7 @@ mod remove;
 mod reset;
 mod restore;
 mod rm;
+mod run;
 mod sample;
 mod save;
 mod serve;
@@ -31,6 +32,7 @@ use std::io::Write;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Demo(demo::Args),
+    Run(run::Args),
     Top(top::Args),
     Ls(ls::Args),
     Ps(ps::Args),
@@ -60,8 +62,10 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        match self {
+    /// Returns the exit status.
+    pub fn run(self, out: &mut dyn Write) -> anyhow::Result<u8> {
+        let done = match self {
+            Self::Run(args) => return args.run(),
             Self::Demo(args) => args.run(out),
             Self::Top(args) => args.run(out),
             Self::Ls(args) => args.run(out),
@@ -86,7 +90,8 @@ impl Command {
             Self::Switch(args) => args.run(out),
             Self::Rm(args) => args.run(out),
             Self::Completions { shell } => completions(shell, out),
-        }
+        };
+        done.map(|()| 0)
     }
 }
 

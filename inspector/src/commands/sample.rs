@@ -10,7 +10,7 @@ use super::profile::{DEFAULT_HZ, hz_parser};
 use crate::stop::Stop;
 use crate::{admin, source, text, units};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 /// Keep sampling into the segment, for `profile` and `history`, until Ctrl-C or SIGTERM
 #[derive(clap::Args)]
@@ -46,31 +46,48 @@ impl Args {
             .history_slots(self.history_slots);
         let (stop, name) = (Stop::on_signals()?, text::safe(&self.segment));
         let mut said = String::new();
-        // Nobody need be listening: the samples are what matters.
-        let mut say = |news: String| {
+        follow(&self.segment, &options, &stop, |status| {
+            let news = match status {
+                Status::Sampling => format!("Sampling segment {name} at {} Hz.", self.hz),
+                Status::StandingBy => format!("Standing by: segment {name} has a sampler already."),
+                Status::Waiting => format!("Waiting for segment {name} to be created."),
+            };
             if news != said {
+                // Nobody need be listening: the samples are what matters.
                 let _ = writeln!(out, "{news}").and_then(|()| out.flush());
                 said = news;
             }
-        };
-        while !stop.requested() {
-            match admin::attach(&self.segment) {
-                Ok(segment) => segment.run_sampler(&options, |recording| {
-                    say(match recording {
-                        true => format!("Sampling segment {name} at {} Hz.", self.hz),
-                        false => format!("Standing by: segment {name} has a sampler already."),
-                    });
-                    !stop.requested() && !segment.is_unlinked()
-                })?,
-                Err(error) if is_missing(&error) => {
-                    say(format!("Waiting for segment {name} to be created."));
-                    stop.sleep_until(Instant::now() + LOOK_AGAIN);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+        })
     }
+}
+
+pub enum Status {
+    Waiting,
+    Sampling,
+    StandingBy,
+}
+
+/// Until a stop, samples whichever segment has the name, and keeps telling its status.
+pub fn follow(
+    name: &str,
+    options: &AlwaysOnOptions,
+    stop: &Stop,
+    mut tell: impl FnMut(Status),
+) -> Result<()> {
+    while !stop.requested() {
+        match admin::attach(name) {
+            Ok(segment) => segment.run_sampler(options, |recording| {
+                tell(if recording { Status::Sampling } else { Status::StandingBy });
+                !stop.requested() && !segment.is_unlinked()
+            })?,
+            Err(error) if is_missing(&error) => {
+                tell(Status::Waiting);
+                stop.sleep_until(Instant::now() + LOOK_AGAIN);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 fn is_missing(error: &anyhow::Error) -> bool {

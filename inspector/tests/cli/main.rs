@@ -14,6 +14,8 @@ mod percentiles;
 mod pprof;
 mod profile;
 mod push;
+mod queues;
+mod run;
 mod scraping;
 mod secrets;
 mod serve;

@@ -7,6 +7,7 @@ use shmstat_reader::prometheus::Page;
 use shmstat_reader::{Error, OpenError, Reader, Sampler, SamplerOptions, Snapshot, Texts};
 
 use super::published::Published;
+use super::queues;
 use super::waits::Waits;
 use crate::cpu::Cpu;
 use crate::stop::Stop;
@@ -39,13 +40,20 @@ impl Target {
             waits: sample.then(|| Published::new(Waits::default())),
         };
         match this.reader() {
-            Err(error @ Error::Open { cause: OpenError::BadName, .. }) => return Err(error),
-            Ok(reader) if reader.texts() == Texts::Withheld => text::warn(format_args!(
-                "the texts of segment {name:?} are withheld from this user; no metric needs them"
-            )),
-            opened => this.report(opened.err().as_ref()),
+            Err(error @ Error::Open { cause: OpenError::BadName, .. }) => Err(error),
+            _ => Ok(this),
         }
-        Ok(this)
+    }
+
+    /// Says what cannot be read now, without waiting for a scrape.
+    pub fn warn(&self) {
+        match self.reader() {
+            Ok(reader) if reader.texts() == Texts::Withheld => text::warn(format_args!(
+                "the texts of segment {:?} are withheld from this user; no metric needs them",
+                self.name
+            )),
+            opened => self.report(opened.err().as_ref()),
+        }
     }
 
     /// Adds the segment's metrics; if it cannot be read, only that it is down.
@@ -61,6 +69,7 @@ impl Target {
             let mut cpu = lock(&self.cpu);
             if let Ok((now, usage)) = cpu.look(&reader) {
                 page = cpu.add_to(page.usage(&now, &usage));
+                page = queues::add_to(page, &now);
             }
             if let Some(waits) = &self.waits {
                 page = waits.read(|waits| waits.add_to(page));
