@@ -15,6 +15,7 @@ mod pprof;
 mod profile;
 mod push;
 mod queues;
+mod record;
 mod run;
 mod scraping;
 mod secrets;
