@@ -51,8 +51,11 @@ impl Recording {
     /// From the start of its first sample to the end of its last.
     pub fn span(&self) -> Result<Period> {
         self.reading(|| {
-            let ends = "SELECT (SELECT start FROM samples ORDER BY end LIMIT 1),
-                max((SELECT max(end) FROM samples), (SELECT ifnull(max(end), 0) FROM changes),
+            // A server that dies as it starts leaves no sample.
+            let ends = "SELECT ifnull((SELECT start FROM samples ORDER BY end LIMIT 1),
+                    (SELECT (min(end) - 1) / 1000 * 1000
+                        FROM (SELECT end FROM changes UNION ALL SELECT end FROM departures))),
+                max((SELECT ifnull(max(end), 0) FROM samples), (SELECT ifnull(max(end), 0) FROM changes),
                     (SELECT ifnull(max(end), 0) FROM departures))";
             let (from, to): (Option<i64>, Option<i64>) =
                 self.database.query_row(ends, [], |row| row.try_into())?;
