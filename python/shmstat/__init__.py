@@ -18,8 +18,11 @@ of all. `activity`, `wait`, `progress` and the middleware show what each worker 
 # _exponential                    a histogram's choice of exponential buckets
 # _collect, multiprocess          from the segment to samples
 # _registries, _exposition        from a registry to a page; _guests are metrics that give way
+# _current, _stepping             the request or task in hand; when its coroutines run
+# _stacks, _stuck, _deaths        stacks as text; those of slow requests; why processes end
 # _state                          activities, waits, progress, states and attributes
 # _requests, _wsgi, _asgi         the middleware; _routes names a request's route
+# _hooks, _instrument             hooks into other libraries; applying them all
 # _install, _isolation            taking prometheus_client's place; undoing what a test records
 # otel                            OpenTelemetry's metrics API; only its users import it
 
@@ -43,7 +46,8 @@ from prometheus_client import (
     write_to_textfile,
 )
 
-from . import multiprocess
+from . import _deaths as _deaths
+from . import _hooks, _segment, multiprocess
 from ._asgi import ASGIMiddleware
 from ._collect import snapshot
 from ._exponential import EXPONENTIAL
@@ -58,13 +62,17 @@ from ._exposition import (
 from ._flags import Enum, Info
 from ._gauge import Gauge
 from ._install import install
+from ._instrument import instrument
 from ._metrics import Counter, Histogram, Summary
 from ._native import __version__ as __version__
 from ._peer import CONTENT_TYPE_PLAIN_0_0_4, CONTENT_TYPE_PLAIN_1_0_0
 from ._segment import mark_orderly_exit, set_role
 from ._segment import open as open
-from ._state import activity, progress, set_attribute, set_state, wait
+from ._state import activity, progress, set_attribute, set_route, set_state, wait
 from ._wsgi import WSGIMiddleware
+
+_hooks.hook_deaths()
+_segment.followers.append(lambda _segment, _carry: _hooks.hook_deaths())
 
 # Without `open`, so that `import *` does not hide the built-in.
 __all__ = [
@@ -97,6 +105,7 @@ __all__ = [
     "generate_latest",
     "install",
     "instance_ip_grouping_key",
+    "instrument",
     "make_asgi_app",
     "make_wsgi_app",
     "mark_orderly_exit",
@@ -106,6 +115,7 @@ __all__ = [
     "pushadd_to_gateway",
     "set_attribute",
     "set_role",
+    "set_route",
     "set_state",
     "snapshot",
     "start_http_server",

@@ -4,10 +4,11 @@ import sys
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from . import _segment
+from . import _hooks, _segment
 from ._exposition import ASGIApp, Message, Receive, Send
-from ._requests import Request, Route, metrics_in
+from ._requests import KEY, Metrics, Request, Route, in_asgi, metrics_in
 from ._routes import starlette_route
+from ._stepping import Stepped, follow_child_tasks
 
 # The messages that carry a response's body, or stand for it.
 _BODIES = {"http.response.body", "http.response.pathsend", "http.response.zerocopysend"}
@@ -39,49 +40,78 @@ class ASGIMiddleware:
         namespace: str = "",
         registry: CollectorRegistry | None = REGISTRY,
     ) -> None:
-        self.app, self._route, self._metrics = app, route, metrics_in(registry, namespace)
+        self.app, self._metrics = app, metrics_in(registry, namespace)
+        self._route = None if route is starlette_route else route
+        _hooks.hook_threads()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self.app(scope, receive, _noting_shutdown(send))
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        request, started = Request(self._metrics, scope["method"], scope["path"]), False
+        await serve(self.app, self._metrics, self._route, scope, receive, send)
 
-        async def listen() -> Message:
-            message = await receive()
-            request.client_left |= message.get("type") == "http.disconnect"
-            return message
 
-        async def watch(message: Message) -> None:
-            nonlocal started
-            is_last = message["type"] in _BODIES and not message.get("more_body")
-            if message["type"] == "http.response.start":
-                # They may be any iterable, which the server has yet to read.
-                headers = list(message.get("headers", ()))
-                message = {**message, "headers": headers} if headers else message
-                length = next((v for name, v in headers if name.lower() == b"content-length"), "")
-                started = True
-                request.respond(int(message["status"]), length, self._route(scope))
-            if is_last:
-                request.count()
-            elif started:
-                request.send(len(message.get("body", b"")))
-            await send(message)
-            if is_last:
-                # What the application does from here on is a background task.
-                request.finish()
+async def serve(
+    app: ASGIApp,
+    metrics: Metrics,
+    route: Route | None,
+    scope: Message,
+    receive: Receive,
+    send: Send,
+) -> None:
+    if scope["type"] == "lifespan":
+        return await app(scope, receive, _noting_shutdown(send))
+    outer = scope.get(KEY)
+    if outer and not outer.work.is_open:
+        outer = None
+    if scope["type"] != "http" or (outer and outer.covers(metrics, route)):
+        return await app(scope, receive, send)
+    request = scope[KEY] = Request(metrics, route, scope["method"], scope["path"], outer)
+    in_asgi.set(request)
+    answer = _answer(app, request, scope, receive, send)
+    if outer:
+        return await answer
+    follow_child_tasks(request.work)
+    request.work.suspend()
+    await Stepped(request.work, answer)
 
+
+async def _answer(
+    app: ASGIApp, request: Request, scope: Message, receive: Receive, send: Send
+) -> None:
+    started = False
+
+    async def listen() -> Message:
+        message = await receive()
+        request.client_left |= message.get("type") == "http.disconnect"
+        return message
+
+    async def watch(message: Message) -> None:
+        nonlocal started
+        is_last = message["type"] in _BODIES and not message.get("more_body")
+        if message["type"] == "http.response.start":
+            # They may be any iterable, which the server has yet to read.
+            headers = list(message.get("headers", ()))
+            message = {**message, "headers": headers} if headers else message
+            length = next((v for name, v in headers if name.lower() == b"content-length"), "")
+            started = True
+            request.respond(int(message["status"]), length, scope, starlette_route)
+        if is_last:
+            request.count()
+        elif started:
+            request.send(len(message.get("body", b"")))
+        await send(message)
+        if is_last:
+            # What the application does from here on is a background task.
+            request.finish()
+
+    try:
+        await app(scope, listen, watch)
+    except BaseException as error:
+        # Some servers cancel the task when its client goes.
+        asyncio = sys.modules.get("asyncio")
+        request.client_left |= bool(asyncio and isinstance(error, asyncio.CancelledError))
+        raise
+    finally:
         try:
-            await self.app(scope, listen, watch)
-        except BaseException as error:
-            # Some servers cancel the task when its client goes.
-            asyncio = sys.modules.get("asyncio")
-            request.client_left |= bool(asyncio and isinstance(error, asyncio.CancelledError))
-            raise
+            if not started:
+                request.respond(500, "", scope, starlette_route)
         finally:
-            try:
-                if not started:
-                    request.respond(500, "", self._route(scope))
-            finally:
-                request.finish()
+            request.finish()

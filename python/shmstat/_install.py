@@ -1,8 +1,5 @@
 """Taking prometheus_client's place, for libraries that import it themselves."""
 
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +13,7 @@ from ._compat import Compat
 from ._exposition import generate_latest, generate_openmetrics
 from ._flags import Enum, Info
 from ._gauge import Gauge
+from ._hooks.imports import when_imported
 from ._metrics import Counter, Histogram, Summary
 from ._text import warn_once
 from .multiprocess import MultiProcessCollector, mark_process_dead
@@ -49,10 +47,7 @@ def install(*, compat: Compat | None = None) -> None:
     wrapper: Any = metrics.MetricWrapperBase
     wrapper.register(MetricBase)
 
-    if _FLASK_EXPORTER in sys.modules:
-        _accept_segment(sys.modules[_FLASK_EXPORTER])
-    elif _FlaskExporterFinder not in sys.meta_path:
-        sys.meta_path.insert(0, _FlaskExporterFinder)
+    when_imported(_FLASK_EXPORTER, _accept_segment)
 
     for collector, names in _peer.held_by(REGISTRY).items():
         if isinstance(collector, wrapper) and not isinstance(collector, MetricBase):
@@ -65,26 +60,6 @@ def _accept_segment(exporter: ModuleType) -> None:
     """
     if check := getattr(exporter, "_check_multiproc_env_var", None):
         vars(exporter)["_check_multiproc_env_var"] = lambda: _segment.name() or check()
-
-
-class _FlaskExporterFinder:
-    """Calls `_accept_segment` once that module is imported, which most programs never do."""
-
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == _FLASK_EXPORTER else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_accept(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == _FLASK_EXPORTER:
-                    _accept_segment(module)
-
-            vars(spec.loader)["exec_module"] = execute_and_accept
-        return spec
 
 
 def _redirect(original: Any, ours: Any) -> None:

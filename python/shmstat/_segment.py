@@ -33,6 +33,7 @@ class Home:
 _homes: list[Home] = []
 _watch: _native.Watch | None = None
 _role: str | None = None
+_has_chosen_role = False
 
 # Called after a move, with the new segment and whether to bring this process's values along.
 followers: list[Callable[[_native.Segment | None, bool], None]] = []
@@ -98,25 +99,29 @@ def stay_private() -> None:
 
 def set_role(role: str) -> None:
     """Sets the role, such as "worker", of this thread and of later threads, tasks and forks."""
-    global _role
+    global _role, _has_chosen_role
     role = clean(_checks.text("role", role))
     problem = _show_role(role)
-    _role = role
+    _role, _has_chosen_role = role, True
     if problem:
         warn_once(str(problem))
 
 
 def default_role(role: str) -> None:
     global _role
-    if _role is None:
+    if not _has_chosen_role and _role != role:
         _role = role
         _show_role(role)
 
 
 def mark_orderly_exit() -> None:
     """Marks this process's coming exit as orderly: before `os._exit` or `exec`, say."""
-    if _homes and (segment := current()):
+    if segment := if_open():
         segment.mark_orderly_exit()
+
+
+def if_open() -> _native.Segment | None:
+    return _homes[0].segment if _homes else None
 
 
 def current() -> _native.Segment | None:

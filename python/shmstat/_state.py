@@ -5,48 +5,18 @@ it has any open, so that overlapping requests each have a row. A wait goes to th
 that its context came from, so that work handed to a child task or a thread counts for its request.
 """
 
-import os
-import sys
-import weakref
-from contextvars import ContextVar
 from threading import get_ident
 from typing import NamedTuple
 
-from . import _checks, _native, _segment
+from . import _checks, _current, _native, _segment
 from ._blocks import Block, F
+from ._current import tracker
 from ._native import Guard, Segment, TaskSlot
 from ._text import clean
 
-# Further tasks share their thread's slot, so that a busy worker cannot take those of the others.
-_MOST_TASK_SLOTS = 128
 
-# This process's, with the task that took each. A slot lives while a block holds it.
-_task_slots: weakref.WeakKeyDictionary[TaskSlot, int] = weakref.WeakKeyDictionary()
-_inherited: ContextVar[weakref.ref[TaskSlot] | None] = ContextVar("shmstat.slot", default=None)
-
-os.register_at_fork(after_in_child=_task_slots.clear)
-_segment.followers.append(lambda _segment, _carry: _task_slots.clear())
-
-
-def _current_task() -> int | None:
-    """Identifies the running asyncio task or greenlet, without importing either."""
-    asyncio, greenlet = sys.modules.get("asyncio"), sys.modules.get("greenlet")
-    try:
-        if asyncio and asyncio._get_running_loop() and (task := asyncio.current_task()):
-            return id(task)
-        if greenlet and (task := greenlet.getcurrent()).parent is not None:
-            return id(task)
-    except AttributeError:
-        pass  # Another thread is still importing it.
-    return None
-
-
-def _new_slot(segment: Segment, task: int) -> TaskSlot | None:
-    if len(_task_slots) >= _MOST_TASK_SLOTS:
-        return None
-    slot = TaskSlot(segment)
-    _task_slots[slot] = task
-    return slot
+def _owner(task: object) -> int:
+    return get_ident() if task is None else id(task)
 
 
 class _Open(NamedTuple):
@@ -65,22 +35,15 @@ class _State(Block):
         raise NotImplementedError
 
     def _begin(self) -> None:
-        segment, task = _segment.current(), _current_task()
-        if not segment:
-            return
-        reference = _inherited.get()
-        slot = reference() if reference else None
-        taken_by = slot and _task_slots.get(slot)
-        if not taken_by or not (self._joins_parent or taken_by == task):
-            slot = _new_slot(segment, task) if task else None
-            if slot or reference:
-                _inherited.set(weakref.ref(slot) if slot else None)
-        self._open.append(_Open(task or get_ident(), self._guard(segment, slot), slot))
+        if segment := _segment.current():
+            task = _current.task()
+            slot = tracker.take_slot(segment, task, self._joins_parent)
+            self._open.append(_Open(_owner(task), self._guard(segment, slot), slot))
 
     def __exit__(self, *_: object) -> None:
         blocks = self._open.copy()
         if len(blocks) > 1:
-            owner = _current_task() or get_ident()
+            owner = _owner(_current.task())
             # A generator or a coroutine can be finished by another than began it.
             blocks = [block for block in blocks if block.owner == owner] or blocks[:1]
         if blocks:
@@ -192,20 +155,22 @@ def set_state(name: str, *, idle: bool = False) -> None:
     """
     name = clean(_checks.text("name", name))
     if segment := _segment.current():
-        _native.set_state(segment, _open_slot(), name, bool(idle))
+        _native.set_state(segment, tracker.open_slot(), name, bool(idle))
 
 
 def set_attribute(name: str, value: object) -> None:
     """Shows a fact about this thread or task, such as its "client". None removes it."""
     name, text = clean(_checks.text("name", name)), None if value is None else clean(str(value))
     if segment := _segment.current():
-        _native.set_attribute(segment, _open_slot(), name, text)
+        _native.set_attribute(segment, tracker.open_slot(), name, text)
 
 
-def _open_slot() -> TaskSlot | None:
-    """The slot of the task that this context came from, while that has a block open."""
-    slot = reference() if (reference := _inherited.get()) else None
-    return slot if slot and slot in _task_slots else None
+def set_route(pattern: str) -> None:
+    """Gives the current request, task or activity its route, such as "/users/{id}".
+
+    Profiles and the request metrics are grouped by it. Use a fixed set: none is ever freed.
+    """
+    tracker.set_route(_segment.current(), _checks.text("pattern", pattern))
 
 
 def _units(count: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from ._exposition import WSGIApp
-from ._requests import Request, Route, metrics_in
+from ._requests import KEY, Metrics, Request, Route, in_asgi, metrics_in
 from ._routes import flask_route
 
 
@@ -26,51 +26,70 @@ class WSGIMiddleware:
         namespace: str = "",
         registry: CollectorRegistry | None = REGISTRY,
     ) -> None:
-        self.app, self._route, self._metrics = app, route, metrics_in(registry, namespace)
+        self.app, self._metrics = app, metrics_in(registry, namespace)
+        self._route = None if route is flask_route else route
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
-        if not path.isascii():
-            # WSGI gives the path's bytes as Latin-1.
-            path = path.encode("latin-1", "replace").decode(errors="replace")
-        request = Request(self._metrics, environ.get("REQUEST_METHOD", ""), path)
+        return serve(self.app, self._metrics, self._route, environ, start_response)
 
-        has_body = environ.get("CONTENT_LENGTH") or environ.get("HTTP_TRANSFER_ENCODING")
-        if has_body and "wsgi.input" in environ:
-            environ["wsgi.input"] = _Input(environ["wsgi.input"], request)
 
-        def start(status: str, *rest: Any, **keywords: Any) -> Any:
-            headers = rest[0] if rest else ()
-            length = next((v for name, v in headers if name.lower() == "content-length"), "")
-            code = int(status[:3]) if status[:3].isdecimal() else 0
-            request.respond(code, length, self._route(environ))
-            write = start_response(status, *rest, **keywords)
+def serve(
+    app: WSGIApp,
+    metrics: Metrics,
+    route: Route | None,
+    environ: dict[str, Any],
+    start_response: Any,
+) -> Iterable[bytes]:
+    outer = environ.get(KEY) or in_asgi.get()
+    if outer and not outer.work.is_open:
+        outer = None
+    if outer and outer.covers(metrics, route if KEY in environ else None):
+        return app(environ, start_response)
+    path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+    if not path.isascii():
+        # WSGI gives the path's bytes as Latin-1.
+        path = path.encode("latin-1", "replace").decode(errors="replace")
+    request = environ[KEY] = Request(metrics, route, environ.get("REQUEST_METHOD", ""), path, outer)
 
-            def counted_write(chunk: bytes) -> Any:
-                request.send(len(chunk))
-                return _with_client(request, write)(chunk)
+    has_body = environ.get("CONTENT_LENGTH") or environ.get("HTTP_TRANSFER_ENCODING")
+    if has_body and "wsgi.input" in environ:
+        environ["wsgi.input"] = _Input(environ["wsgi.input"], request)
 
-            return counted_write
+    def start(status: str, *rest: Any, **keywords: Any) -> Any:
+        length = ""
+        for name, value in rest[0] if rest else ():
+            if name.lower() == "content-length":
+                length = value
+                break
+        code = int(status[:3]) if status[:3].isdecimal() else 0
+        request.respond(code, length, environ, flask_route)
+        write = start_response(status, *rest, **keywords)
 
-        try:
-            body = self.app(environ, start)
-        except BaseException:
-            request.fail()
-            request.finish()
-            raise
-        if type(body) in (list, tuple):
-            # Servers take the length of these, so they cannot be wrapped.
-            request.finish()
+        def counted_write(chunk: bytes) -> Any:
+            request.send(len(chunk))
+            return _with_client(request, write)(chunk)
+
+        return counted_write
+
+    try:
+        body = app(environ, start)
+    except BaseException:
+        request.fail()
+        request.finish()
+        raise
+    if type(body) in (list, tuple):
+        # Servers take the length of these, so they cannot be wrapped.
+        request.finish()
+        return body
+    file_wrapper = environ.get("wsgi.file_wrapper")
+    wrapped = _Body(body, request)
+    if isinstance(file_wrapper, type) and isinstance(body, file_wrapper):
+        # The server uses `sendfile` only if it gets its own object back.
+        with contextlib.suppress(AttributeError):
+            body.close = wrapped.close  # type: ignore[attr-defined]
+            request.count()
             return body
-        file_wrapper = environ.get("wsgi.file_wrapper")
-        wrapped = _Body(body, request)
-        if isinstance(file_wrapper, type) and isinstance(body, file_wrapper):
-            # The server uses `sendfile` only if it gets its own object back.
-            with contextlib.suppress(AttributeError):
-                body.close = wrapped.close  # type: ignore[attr-defined]
-                request.count()
-                return body
-        return wrapped
+    return wrapped
 
 
 def _with_client(request: Request, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,6 +121,8 @@ class _Input:
 
 class _Body:
     """Keeps the request open until the server has sent the response."""
+
+    __slots__ = ("_body", "_close", "_request")
 
     def __init__(self, body: Iterable[bytes], request: Request) -> None:
         self._body, self._request, self._close = body, request, getattr(body, "close", None)

@@ -1,7 +1,7 @@
 //! `shmstat._native`, on which the Python package is built. `shmstat/_native.pyi` describes it.
 //!
-//! No Python code runs while anything here is borrowed or locked, and only reading lets go of the
-//! GIL. So a signal handler, a `__del__` and the child of a fork all find everything at rest.
+//! No Python code runs while anything here is borrowed or locked, and only reading and sleeping let
+//! go of the GIL. So a signal handler, a `__del__` and the child of a fork all find everything at rest.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -13,6 +13,8 @@
 //! | `reading`, `family`, `text` | Snapshots; those as Python's families; those as a page |
 //! | `instrument` | OpenTelemetry's instruments, by the names that a page gives them |
 //! | `state` | Activities, waits, progress, states and attributes |
+//! | `tracker`, `work`, `flight` | The current request or task; one of those; all that are open |
+//! | `statements`, `sql`, `peers` | Counts by statement; its text; waits by host or command |
 //! | `cell`, `error` | What those share |
 
 mod carry;
@@ -21,16 +23,22 @@ mod definition;
 mod epoch;
 mod error;
 mod family;
+mod flight;
 mod instrument;
 mod kind;
+mod peers;
 mod reading;
 mod segment;
 mod series;
 mod shortcuts;
+mod sql;
 mod state;
+mod statements;
 mod tally;
 mod target;
 mod text;
+mod tracker;
+mod work;
 
 use pyo3::prelude::*;
 
@@ -49,7 +57,10 @@ mod _native {
         series::Series,
         shortcuts::add_shortcut,
         state::{Guard, TaskSlot, set_attribute, set_state},
+        statements::Run,
         tally::{Tally, powers_in_use},
+        tracker::{Tracker, is_main_interpreter},
+        work::Work,
     };
 
     #[pyfunction]

@@ -1,13 +1,15 @@
 //! Opening a segment.
 
 use std::collections::HashMap;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::sync::Arc;
 
 use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
 use pyo3::prelude::*;
-use shmstat::reader::SnapshotOptions;
 use shmstat::reader::prometheus::python::{self, VALUE, WORKERS};
+use shmstat::reader::{ExitCause, SnapshotOptions};
 use shmstat::{Selection, State, WaitEvent};
 
 use crate::cell::GilCell;
@@ -113,6 +115,23 @@ impl Segment {
 
     fn mark_orderly_exit(&self) {
         self.segment.mark_orderly_exit();
+    }
+
+    fn record_exit(&self, pid: u32, status: i32) {
+        self.segment.record_exit(pid, ExitStatus::from_raw(status));
+    }
+
+    fn record_timeout(&self, pid: u32) {
+        self.segment.record_timeout(pid);
+    }
+
+    fn record_failure(&self, is_timeout: bool, stack: &str) {
+        let cause = if is_timeout { ExitCause::Timeout } else { ExitCause::Exception };
+        self.segment.record_failure(cause, stack);
+    }
+
+    fn watch_oom_kills(&self) {
+        self.segment.watch_oom_kills();
     }
 
     fn reader(&self) -> Reader {

@@ -66,30 +66,34 @@ enum Held {
     Thread(Token),
     ThreadJob { token: Token, segment: shmstat::Segment, name: String },
     Activity(ActivityGuard<shmstat::TaskSlot>),
-    Wait(TaskWaitGuard),
+    Wait(TaskWaitGuard, Py<TaskSlot>),
     Progress(ProgressGuard<shmstat::TaskSlot>),
 }
 
 #[pyclass(frozen, weakref, module = "shmstat._native")]
-pub struct TaskSlot(shmstat::TaskSlot);
-
-#[pymethods]
-impl TaskSlot {
-    #[new]
-    fn new(segment: &Segment) -> Self {
-        Self(segment.segment.task_slot())
-    }
+pub struct TaskSlot {
+    pub slot: shmstat::TaskSlot,
+    /// The address of the asyncio task or greenlet that took it.
+    pub owner: usize,
+    /// Tells this process's slots from its parent's, and counts them.
+    pub generation: Arc<()>,
 }
 
 #[pyclass(frozen, module = "shmstat._native")]
 pub struct Guard(GilCell<Option<Held>>);
 
+impl Guard {
+    pub fn none() -> Self {
+        Self(GilCell::new(None))
+    }
+}
+
 #[pymethods]
 impl Guard {
     #[staticmethod]
-    fn activity(segment: &Segment, slot: Option<&TaskSlot>, text: &str) -> Self {
+    pub fn activity(segment: &Segment, slot: Option<&TaskSlot>, text: &str) -> Self {
         Self(GilCell::new(Some(match slot {
-            Some(slot) => Held::Activity(slot.0.activity(text)),
+            Some(slot) => Held::Activity(slot.slot.activity(text)),
             None => {
                 Held::Thread(Token::begin(|| OnThread::Activity(segment.segment.activity(text))))
             }
@@ -97,9 +101,14 @@ impl Guard {
     }
 
     #[staticmethod]
-    fn wait(py: Python, segment: &Segment, slot: Option<&TaskSlot>, name: &str) -> PyResult<Self> {
-        let held = segment.with_wait_event(py, name, |event| match slot {
-            Some(slot) => Held::Wait(slot.0.wait(event)),
+    pub fn wait(
+        py: Python,
+        segment: &Segment,
+        slot: Option<Py<TaskSlot>>,
+        name: &str,
+    ) -> PyResult<Self> {
+        let held = segment.with_wait_event(py, name, |event| match &slot {
+            Some(slot) => Held::Wait(slot.get().slot.wait(event), slot.clone_ref(py)),
             None => Held::Thread(Token::begin(|| OnThread::Wait(event.enter()))),
         });
         Ok(Self(GilCell::new(held?)))
@@ -108,7 +117,7 @@ impl Guard {
     #[staticmethod]
     fn progress(segment: &Segment, slot: Option<&TaskSlot>, name: &str, total: u64) -> Self {
         Self(GilCell::new(Some(match slot {
-            Some(slot) => Held::Progress(slot.0.progress(name, total)),
+            Some(slot) => Held::Progress(slot.slot.progress(name, total)),
             None => Held::ThreadJob {
                 token: Token::begin(|| OnThread::Progress(segment.segment.progress(name, total))),
                 segment: segment.segment.clone(),
@@ -130,7 +139,13 @@ impl Guard {
         }
     }
 
-    fn end(&self, py: Python) {
+    fn __enter__(&self) {}
+
+    fn __exit__(&self, kind: &Bound<PyAny>, _error: &Bound<PyAny>, _traceback: &Bound<PyAny>) {
+        self.end(kind.py());
+    }
+
+    pub fn end(&self, py: Python) {
         self.0.get(py).take();
         // A job that has moved to a task's slot has left its guard on this thread.
         Token::end_abandoned();
@@ -146,7 +161,7 @@ pub fn set_state(
     idle: bool,
 ) -> PyResult<()> {
     segment.with_state(py, name, idle, |state| match slot {
-        Some(slot) => slot.0.set_state(state),
+        Some(slot) => slot.slot.set_state(state),
         None => state.set(),
     })
 }
@@ -154,8 +169,8 @@ pub fn set_state(
 #[pyfunction]
 pub fn set_attribute(segment: &Segment, slot: Option<&TaskSlot>, name: &str, value: Option<&str>) {
     match (slot, value) {
-        (Some(slot), Some(value)) => slot.0.set_attribute(name, value),
-        (Some(slot), None) => slot.0.clear_attribute(name),
+        (Some(slot), Some(value)) => slot.slot.set_attribute(name, value),
+        (Some(slot), None) => slot.slot.clear_attribute(name),
         (None, Some(value)) => segment.segment.set_attribute(name, value),
         (None, None) => segment.segment.clear_attribute(name),
     }

@@ -152,9 +152,9 @@ def test_a_crowd_of_coroutines_takes_a_bounded_number_of_slots():
                 await asyncio.sleep(0)
 
     async def crowd():
-        tasks = asyncio.gather(*map(request, range(1000)))
+        tasks = asyncio.gather(*map(request, range(1200)))
         await asyncio.sleep(0)
-        assert len(shmstat.snapshot()["slots"]) == 1 + 128
+        assert len(shmstat.snapshot()["slots"]) == 1 + 1024
         await tasks
 
     asyncio.run(crowd())

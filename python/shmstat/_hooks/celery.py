@@ -1,0 +1,52 @@
+"""Celery's tasks."""
+
+from functools import cache, partial
+from time import perf_counter
+from typing import Any
+
+from prometheus_client import REGISTRY
+
+from .. import _stepping
+from .._exponential import EXPONENTIAL
+from .._metrics import Counter, Histogram
+from .._requests import Metrics, Wanted
+
+_WANTED = {
+    "tasks_total": Wanted(partial(Counter, labelnames=("task", "state")), "counter", "Tasks run."),
+    "task_seconds": Wanted(
+        partial(Histogram, labelnames=("task",), unit="seconds", buckets=EXPONENTIAL),
+        "histogram",
+        "Time spent running tasks.",
+        is_exponential=True,
+    ),
+}
+
+
+@cache
+def _metrics() -> Metrics:
+    """Not before the first task, since many programs only send them."""
+    return Metrics(REGISTRY, "", "celery", _WANTED)
+
+
+def _begin(task: Any, **_: object) -> None:
+    start = perf_counter()
+    _metrics().keep_up(start)
+    work = _stepping.begin(task.name)
+    work.set_route(task.name)
+    task.request._shmstat = work, start
+
+
+def _end(task: Any, state: str | None, **_: object) -> None:
+    if begun := vars(task.request).pop("_shmstat", None):
+        (work, start), metrics = begun, _metrics().by_name
+        work.end()
+        if tasks := metrics.get("tasks_total"):
+            tasks.labels(task.name, state or "FAILURE").inc()
+        if seconds := metrics.get("task_seconds"):
+            seconds.labels(task.name).observe(perf_counter() - start)
+
+
+def hook(signals: Any) -> None:
+    # The end first, so that no task can begin without it.
+    signals.task_postrun.connect(_end)
+    signals.task_prerun.connect(_begin)
