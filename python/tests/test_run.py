@@ -21,7 +21,7 @@ def test_prometheus_client_records_to_the_segment_and_the_recording_has_the_last
     done = under_run(folder, sys.executable, "-c", code)
     assert (done.stdout, complaints(done)) == ("", [])
     stats = json.loads(run(BIN / "shmstat", "stats", folder / "s.db", "orders", "--json").stdout)
-    assert [list(one["total"].values())[0] for one in stats["kinds"][0]["series"]] == [3]
+    assert [one["total"]["total"] for one in stats["kinds"][0]["series"]] == [3]
 
 
 def test_compat_is_strict_unless_it_is_set(folder):

@@ -113,6 +113,8 @@ fn is_for(child: Pid, signal: Signal, info: &siginfo) -> bool {
         SIGINT | SIGQUIT | SIGWINCH => true,
         // A terminal that hangs up tells only the leader of its session.
         SIGHUP => getsid(None) != Ok(Pid::this()),
+        // It is we who are over the limit.
+        SIGXCPU => return false,
         _ => false,
     };
     !(went_to_the_group && getpgid(Some(child)) == Ok(getpgrp()))
