@@ -27,6 +27,13 @@ def record_own_timeout(frame: FrameType | None) -> None:
             segment.record_failure(True, _stacks.of_frame(frame))
 
 
+def explain_timeout(error: BaseException) -> None:
+    """If the parent is ending this process for being late, `error` tells where it was."""
+    with contextlib.suppress(Exception):
+        if (segment := _segment.if_open()) and segment.has_timed_out():
+            segment.record_failure(True, _stacks.of_exception(error))
+
+
 def record_timeout(pid: int) -> None:
     with contextlib.suppress(Exception):
         if segment := childrens_segment():

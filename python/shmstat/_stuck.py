@@ -54,7 +54,7 @@ def _show(stuck: list[Work]) -> None:
     threads = sys._current_frames()
     # This very frame is among them, which would be a cycle that keeps all the others.
     threads = {ident: frame for ident, frame in threads.items() if frame is not sys._getframe()}
-    tasks = {work: work.task and work.task() for work in stuck}
+    tasks: dict[Work, Any] = {work: work.task and work.task() for work in stuck}
     children = defaultdict(list)
     for loop in {task.get_loop() for task in tasks.values() if hasattr(task, "get_loop")}:
         for child in sys.modules["asyncio"].all_tasks(loop):

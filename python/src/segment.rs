@@ -130,6 +130,10 @@ impl Segment {
         self.segment.record_failure(cause, stack);
     }
 
+    fn has_timed_out(&self) -> bool {
+        self.segment.has_timed_out()
+    }
+
     fn watch_oom_kills(&self) {
         self.segment.watch_oom_kills();
     }

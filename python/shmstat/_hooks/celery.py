@@ -1,12 +1,13 @@
 """Celery's tasks."""
 
+import sys
 from functools import cache, partial
 from time import perf_counter
 from typing import Any
 
 from prometheus_client import REGISTRY
 
-from .. import _stepping
+from .. import _deaths, _stepping
 from .._exponential import EXPONENTIAL
 from .._metrics import Counter, Histogram
 from .._requests import Metrics, Wanted
@@ -39,6 +40,9 @@ def _begin(task: Any, **_: object) -> None:
 def _end(task: Any, state: str | None, **_: object) -> None:
     if begun := vars(task.request).pop("_shmstat", None):
         (work, start), metrics = begun, _metrics().by_name
+        # That is how a worker takes the signal for its hard time limit.
+        if isinstance(error := sys.exc_info()[1], SystemExit):
+            _deaths.explain_timeout(error)
         work.end()
         if tasks := metrics.get("tasks_total"):
             tasks.labels(task.name, state or "FAILURE").inc()

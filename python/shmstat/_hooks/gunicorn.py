@@ -51,15 +51,15 @@ def hook_worker(module: Any) -> None:
         return handle_abort
 
     def take_role(original: Function) -> Function:
-        def init_signals(self: Any) -> Any:
+        def init_process(self: Any) -> Any:
             if _segment.if_open():
                 _segment.default_role("worker")
             return original(self)
 
-        return init_signals
+        return init_process
 
     replace(module.Worker, "handle_abort", note_stack)
-    replace(module.Worker, "init_signals", take_role)
+    replace(module.Worker, "init_process", take_role)
     # A worker sets its handlers before it imports the application.
     worker = getattr(signal.getsignal(signal.SIGABRT), "__self__", None)
     if isinstance(worker, module.Worker):

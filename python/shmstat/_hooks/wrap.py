@@ -84,5 +84,8 @@ class Builtin:
         self._original = original
         functools.update_wrapper(self, original, updated=())
 
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._original(*args, **keywords)
+
     def __reduce__(self) -> str:
         return self._original.__name__

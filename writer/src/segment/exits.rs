@@ -84,6 +84,13 @@ impl Segment {
         self.with_home(|attachment| attachment.fail(cause, stack, &attachment.requests()));
     }
 
+    /// Whether this process, or its master, has recorded that it has taken too long.
+    #[doc(hidden)]
+    pub fn has_timed_out(&self) -> bool {
+        let cause = self.with_home(|own| notes::cause(*own.writer(), own.presence.id()));
+        cause == Some(ExitCause::Timeout)
+    }
+
     /// Shows `stack` for the request of a thread, or of the task slot with an index. An empty one shows none.
     #[doc(hidden)]
     pub fn show_stack(&self, thread_id: u32, task_index: Option<usize>, stack: &str) {

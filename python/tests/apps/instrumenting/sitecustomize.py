@@ -1,0 +1,6 @@
+"""What `shmstat run` does before a program starts."""
+
+import shmstat
+
+shmstat.install()
+shmstat.instrument()
