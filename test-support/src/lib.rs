@@ -7,6 +7,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
 pub use alone::alone;
 pub use nix::sys::signal::Signal;
@@ -160,4 +161,16 @@ pub fn eventually<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// Whether the programs are on `PATH`. If not, the test is skipped aloud, or in CI fails.
+pub fn have(programs: &[&str]) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let is_missing = |name: &&&str| !env::split_paths(&path).any(|at| at.join(name).is_file());
+    let Some(missing) = programs.iter().find(is_missing) else { return true };
+    assert!(env::var("CI").as_deref() != Ok("true"), "CI must install {missing}");
+    // The harness would hide what `eprintln!` prints.
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    let _ = writeln!(io::stderr(), "SKIPPED {test}: {missing} is not on PATH");
+    false
 }

@@ -4,30 +4,19 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgid};
 use serde_json::{Value as Json, json};
 use shmstat::{Combine, Definition, ExportedType, Field, Reader};
 use shmstat_test_support::eventually;
+pub use shmstat_test_support::have;
 
 use crate::serve::{Listening, get};
 use crate::support::*;
 
 const CONNECTIONS: u64 = 4;
-
-/// Whether the programs are on `PATH`. If not, the test is skipped aloud, or in CI fails.
-pub fn have(programs: &[&str]) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let is_missing = |name: &&&str| !env::split_paths(&path).any(|at| at.join(name).is_file());
-    let Some(missing) = programs.iter().find(is_missing) else { return true };
-    assert!(env::var("CI").as_deref() != Ok("true"), "CI must install {missing}");
-    // The harness would hide what `eprintln!` prints.
-    let test = thread::current().name().unwrap_or_default().to_owned();
-    let _ = writeln!(io::stderr(), "SKIPPED {test}: {missing} is not on PATH");
-    false
-}
 
 pub fn start(program: &str, args: &[&str], stdin: Stdio) -> Running {
     let mut command = Command::new(program);
