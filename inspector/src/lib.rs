@@ -1,7 +1,7 @@
 //! The `shmstat` command, as a function, so that other packages can ship it too.
 //!
 //! `commands` has a module for each command. They share `source` (a segment, a snapshot file or a
-//! `recording`), `window` (`--from` and `--to`),
+//! `recording`), `evidence` (the past of any of those), `window` (`--from` and `--to`),
 //! `select` (globs and label filters), `merge` (`--by`), `admin` (changing a segment), `cpu`
 //! (time by role), `stop` (Ctrl-C), and the means of output: `table`, `json`, `units` and `text`.
 //! `top` is the live screen.
@@ -13,6 +13,8 @@ mod commands;
 mod cpu;
 mod distribution;
 mod exits;
+#[cfg(test)]
+mod incident;
 mod json;
 mod merge;
 mod recording;

@@ -7,6 +7,9 @@ use anyhow::{Result, ensure};
 use crate::units;
 
 const DAY: Duration = Duration::from_hours(24);
+/// In seconds.
+pub const ROUND_STEPS: [u64; 18] =
+    [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400];
 
 /// The arguments that choose a part of the past.
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -64,6 +67,25 @@ impl Period {
         let starts = std::iter::successors(Some(self.from), |&start| Some(start + step));
         let starts = starts.take_while(|&start| start < self.to);
         starts.map(|from| Self { from, to: self.to.min(from + step) }).collect()
+    }
+
+    /// With both ends moved outwards, to multiples of `grain`, which is whole seconds.
+    pub fn widened(self, grain: Duration) -> Self {
+        let grain = grain.as_secs().max(1);
+        let [from, to] =
+            [self.from, self.to].map(|time| time.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let to = to.as_secs() + u64::from(to.subsec_nanos() > 0);
+        let ends = [from.as_secs() / grain, to.div_ceil(grain)];
+        let [from, to] = ends.map(|grains| UNIX_EPOCH + Duration::from_secs(grains * grain));
+        Self { from, to }
+    }
+
+    /// The shortest of the [`ROUND_STEPS`] that is at least `grain`, and makes at most `most` parts of it.
+    pub fn round_step(self, most: u32, grain: Duration) -> Duration {
+        let least = grain.max(self.length() / most);
+        let mut steps = ROUND_STEPS.into_iter().map(Duration::from_secs);
+        let in_days = || Duration::from_hours(24 * least.as_secs().div_ceil(DAY.as_secs()));
+        steps.find(|&step| step >= least).unwrap_or_else(in_days)
     }
 
     pub fn contains(self, time: SystemTime) -> bool {

@@ -5,19 +5,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use crate::top::{self, Host};
+use crate::source::Source;
+use crate::top::{self, Host, Replay};
+use crate::window::Window;
 use crate::{select, source, units};
 
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Watch processes, statistics and waits, live. When redirected, print one frame
+/// Watch processes, statistics and waits, live or from a recording. When redirected, print one frame
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = format!("{} [default: the only one under /dev/shm]", source::SEGMENT_HELP))]
+    #[arg(help = format!("{}, or a recording [default: the only one under /dev/shm]", source::SEGMENT_HELP))]
     name: Option<String>,
-    /// The time between readings, at least 100ms
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_interval)]
-    interval: Duration,
+    /// The time between readings, at least 100ms [default: 1s; in a recording, what fits it in the chart]
+    #[arg(long, value_name = "DURATION", value_parser = parse_interval)]
+    interval: Option<Duration>,
+    #[command(flatten)]
+    window: Window,
 }
 
 impl Args {
@@ -26,11 +31,22 @@ impl Args {
             Some(name) => name,
             None => only(shmstat_reader::list().context("cannot list /dev/shm")?)?,
         };
+        if (source::is_recording(&name) || self.window.is_given())
+            && let Source::Recording(recording) = Source::open_for(&name, self.window)?
+        {
+            let period = recording.period(self.window)?;
+            let replay = Replay::new(*recording, period)?;
+            return match top::is_available() {
+                true => top::show_replay(replay, self.interval),
+                false => top::print_replay(replay, self.interval, out),
+            };
+        }
         source::refuse_snapshot_file(&name)?;
+        let interval = self.interval.unwrap_or(DEFAULT_INTERVAL);
         if top::is_available() {
-            top::show(&name, self.interval, || Ok(Host::Continue(None)))
+            top::show(&name, interval, || Ok(Host::Continue(None)))
         } else {
-            top::print(&name, self.interval, out)
+            top::print(&name, interval, out)
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -23,7 +23,7 @@ pub struct Recording {
     /// The same as JSON, in which to read a kind.
     pub(super) header_json: serde_json::Value,
     name: String,
-    terms: RefCell<HashMap<TermId, Rc<dyn std::any::Any>>>,
+    terms: RefCell<HashMap<TermId, Arc<dyn std::any::Any + Send + Sync>>>,
 }
 
 impl Recording {
@@ -77,6 +77,34 @@ impl Recording {
                 self.database
                     .query_row(sum, [period.from, period.to].map(millis), |row| row.get(0))?;
             Ok(Duration::from_millis(sum as u64))
+        })
+    }
+
+    /// The parts of `period` that have no samples, oldest first. A lone second is not counted as one.
+    pub fn gaps(&self, period: Period) -> Result<Vec<Period>> {
+        self.reading(|| {
+            let within = "SELECT start, end FROM samples WHERE end > ? AND end <= ? ORDER BY end";
+            let mut within = self.database.prepare(within)?;
+            let mut rows = within.query([period.from, period.to].map(millis))?;
+            let (mut gaps, mut from) = (Vec::new(), period.from);
+            let mut note = |gap: Period| gaps.extend((gap.length().as_secs() > 1).then_some(gap));
+            while let Some(row) = rows.next()? {
+                note(Period { from, to: file::time(row.get(0)?) });
+                from = file::time(row.get(1)?);
+            }
+            note(Period { from, to: period.to });
+            Ok(gaps)
+        })
+    }
+
+    /// The time between the oldest samples of `period`: a second or a minute.
+    pub fn grain(&self, period: Period) -> Result<Duration> {
+        self.reading(|| {
+            let first =
+                "SELECT coarse FROM samples WHERE end > ? AND end <= ? ORDER BY end LIMIT 1";
+            let ends = [period.from, period.to].map(millis);
+            let coarse = self.database.query_row(first, ends, |row| row.get(0)).optional()?;
+            Ok(Duration::from_secs(if coarse == Some(true) { 60 } else { 1 }))
         })
     }
 
@@ -134,15 +162,18 @@ impl Recording {
         Ok(())
     }
 
-    pub(super) fn term<T: DeserializeOwned + 'static>(&self, id: TermId) -> Result<Rc<T>> {
+    pub(super) fn term<T: DeserializeOwned + Send + Sync + 'static>(
+        &self,
+        id: TermId,
+    ) -> Result<Arc<T>> {
         if let Some(known) =
-            self.terms.borrow().get(&id).and_then(|known| Rc::clone(known).downcast().ok())
+            self.terms.borrow().get(&id).and_then(|known| Arc::clone(known).downcast().ok())
         {
             return Ok(known);
         }
         let mut find = self.database.prepare_cached("SELECT json FROM terms WHERE id = ?")?;
         let json: String = find.query_row([id], |row| row.get(0)).context("a term is missing")?;
-        let term = Rc::new(serde_json::from_str::<T>(&json).context("a term is damaged")?);
+        let term = Arc::new(serde_json::from_str::<T>(&json).context("a term is damaged")?);
         self.terms.borrow_mut().insert(id, term.clone());
         Ok(term)
     }

@@ -2,18 +2,21 @@
 //!
 //! Threads in `collect` read the segment and send immutable readings. `state` holds the newest, and
 //! what the keys have asked for. `draw` turns that into lines, and `terminal` shows them. So a slow
-//! reading never holds up a key.
+//! reading never holds up a key. For a recording, `replay` takes the place of `collect`.
 
 mod collect;
 mod draw;
+mod replay;
 mod state;
 mod terminal;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, Write};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
@@ -24,14 +27,17 @@ use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use collect::{Collector, Statistics, Update};
+use collect::{Collector, Request, Statistics, Update};
 use draw::Screen;
-use state::{Action, State};
+pub use replay::Replay;
+use state::{Action, Playhead, State};
 use terminal::{Keyboard, Terminal};
 pub use terminal::{is_available, is_in_foreground};
 
 /// How often signals and the host are looked at.
 const NOTICE: Duration = Duration::from_millis(100);
+/// How often a replay that is playing takes a step.
+const PLAYING_PACE: Duration = Duration::from_secs(1);
 const PRINTED_WIDTH: usize = 132;
 /// As many lines of statistics are printed as would fit on a screen this tall.
 const PRINTED_HEIGHT: usize = 200;
@@ -49,9 +55,46 @@ enum Message {
 }
 
 /// Shows the segment called `name` until the user, a signal or `host` ends that.
-pub fn show(name: &str, interval: Duration, mut host: impl FnMut() -> Result<Host>) -> Result<()> {
+pub fn show(name: &str, interval: Duration, host: impl FnMut() -> Result<Host>) -> Result<()> {
     let collector = Collector::open(name)?;
-    let mut state = State::new(Arc::clone(&collector.latest), interval);
+    let state = State::new(Arc::clone(&collector.latest), interval);
+    run(state, host, |first, requests, sender| collector.start(first, requests, updates(sender)))
+}
+
+/// Shows a recording until the user or a signal ends that.
+pub fn show_replay(mut replay: Replay, step: Option<Duration>) -> Result<()> {
+    let width = terminal_size::terminal_size().map_or(PRINTED_WIDTH, |(width, _)| width.0.into());
+    let state = replay_state(&mut replay, step, width)?;
+    let host = || Ok(Host::Continue(None));
+    run(state, host, |first, requests, sender| replay.start(first, requests, updates(sender)))
+}
+
+/// At the end of the replay. Unless a `step` is given, all of it fits the chart of a screen of `width`.
+fn replay_state(replay: &mut Replay, step: Option<Duration>, width: usize) -> Result<State> {
+    let (period, grain) = (replay.period, replay.grain);
+    let room = Screen { width, height: 0, color: false, banner: None }.room();
+    let columns = room.intervals.min(collect::MOST_INTERVALS) as u32;
+    let step = step.unwrap_or(period.round_step(columns, grain));
+    ensure!(
+        step.as_nanos().is_multiple_of(grain.as_nanos()),
+        "--interval must be a multiple of {}, which is the time between the samples of {period}",
+        crate::units::duration(grain)
+    );
+    let mut state = State::new(replay.reading(period.to, step)?, step);
+    state.playhead = Some(Playhead::new(period, grain));
+    Ok(state)
+}
+
+fn updates(sender: Sender<Message>) -> impl Fn(Update) + Clone + Send {
+    move |update| drop(sender.send(Message::Update(update)))
+}
+
+/// `start` starts the thread that reads, with the first request and those to come.
+fn run(
+    mut state: State,
+    mut host: impl FnMut() -> Result<Host>,
+    start: impl FnOnce(Request, Receiver<Request>, Sender<Message>) -> io::Result<JoinHandle<()>>,
+) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?;
     let mut terminal = Terminal::open().context("cannot use the terminal")?;
 
@@ -59,12 +102,12 @@ pub fn show(name: &str, interval: Duration, mut host: impl FnMut() -> Result<Hos
     let (requester, requests) = mpsc::channel();
     let (mut request, keys) = (state.request(), sender.clone());
     let _keyboard = Keyboard::start(move |event| drop(keys.send(Message::Input(event))))?;
-    let send = move |update| drop(sender.send(Message::Update(update)));
-    let collecting = collector.start(request.clone(), requests, send)?;
+    let collecting = start(request.clone(), requests, sender)?;
+    let mut stepped_at = Instant::now();
 
     let (color, mut shown_banner, mut changed) = (terminal::wants_color(), None, true);
     while let Host::Continue(banner) = host()? {
-        ensure!(!collecting.is_finished(), "reading the segment has stopped; this is a bug");
+        ensure!(!collecting.is_finished(), "reading has stopped; this is a bug");
         if terminal::is_taken() && (changed || banner != shown_banner) {
             let size = terminal.size()?;
             let (width, height) = (size.width.into(), size.height.into());
@@ -101,6 +144,13 @@ pub fn show(name: &str, interval: Duration, mut host: impl FnMut() -> Result<Hos
             terminal.take_over()?;
             changed = true;
         }
+        match state.playhead.as_mut().filter(|playhead| playhead.is_playing) {
+            Some(_) if stepped_at.elapsed() < PLAYING_PACE => {}
+            playing => {
+                playing.into_iter().for_each(|playhead| playhead.forward(state.interval));
+                stepped_at = Instant::now();
+            }
+        }
         if request != state.request() {
             request = state.request();
             let _ = requester.send(request.clone());
@@ -117,9 +167,25 @@ pub fn print(name: &str, interval: Duration, out: &mut dyn Write) -> Result<()> 
     let mut state = State::new(collector.refresh()?, interval);
     let statistics = Statistics::new(collector.reader.snapshot()?, Some(&earlier));
     state.receive(Update::Statistics(Ok(statistics.into())));
+    print_frame(state, out)
+}
+
+/// Prints every view as it was at the end of the replay.
+pub fn print_replay(mut replay: Replay, step: Option<Duration>, out: &mut dyn Write) -> Result<()> {
+    let mut state = replay_state(&mut replay, step, printed_width())?;
+    let statistics = replay.statistics(replay.period.to, state.interval)?;
+    state.receive(Update::Statistics(Ok(statistics)));
+    print_frame(state, out)
+}
+
+fn printed_width() -> usize {
     let columns = env::var("COLUMNS").ok().and_then(|columns| columns.parse::<u16>().ok());
-    let width = columns.filter(|&columns| columns > 0).map_or(PRINTED_WIDTH, usize::from);
-    let screen = Screen { width, height: PRINTED_HEIGHT, color: false, banner: None };
+    columns.filter(|&columns| columns > 0).map_or(PRINTED_WIDTH, usize::from)
+}
+
+fn print_frame(mut state: State, out: &mut dyn Write) -> Result<()> {
+    let screen =
+        Screen { width: printed_width(), height: PRINTED_HEIGHT, color: false, banner: None };
     for line in screen.print(&mut state) {
         writeln!(out, "{}", line.to_string().trim_end())?;
     }

@@ -17,11 +17,12 @@ use std::{io, mem};
 use anyhow::Result;
 use shmstat_reader::{Error, OpenError, Reader, SlotSnapshot, Snapshot};
 
+use super::replay::Replayed;
 use crate::source;
 pub use shares::{SeriesName, Shares, count};
 pub use statistics::{FieldId, Movement, Statistics, blank, has_rate};
 use waits::Sampling;
-pub use waits::Waits;
+pub use waits::{MOST_INTERVALS, Waits};
 
 /// So that there are rates to see at once, whatever the interval.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -35,6 +36,7 @@ pub struct Reading {
     pub waits: Waits,
     /// When the segment was last found to have been replaced.
     pub recreated_at: Option<SystemTime>,
+    pub replayed: Option<Replayed>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +58,8 @@ pub struct Request {
     pub interval: Duration,
     /// The series whose shares are wanted.
     pub series: Option<SeriesName>,
+    /// In a replay, the moment that is wanted.
+    pub at: Option<SystemTime>,
 }
 
 pub enum Update {
@@ -80,7 +84,14 @@ impl Collector {
         let (usage_read_at, usage) = (Instant::now(), usage(&reader, None)?);
         Ok(Self {
             name: name.into(),
-            latest: Reading { snapshot, usage, waits: Waits::default(), recreated_at: None }.into(),
+            latest: Reading {
+                snapshot,
+                usage,
+                waits: Waits::default(),
+                recreated_at: None,
+                replayed: None,
+            }
+            .into(),
             sampling: Sampling::start(&reader)?,
             reader: reader.into(),
             usage_read_at,
@@ -142,7 +153,7 @@ impl Collector {
         let usage = usage(&self.reader, earlier)?;
         let recreated_at =
             if same_segment { self.latest.recreated_at } else { Some(snapshot.taken_at) };
-        self.latest = Reading { snapshot, usage, waits, recreated_at }.into();
+        self.latest = Reading { snapshot, usage, waits, recreated_at, replayed: None }.into();
         self.usage_read_at = now;
         Ok(Arc::clone(&self.latest))
     }

@@ -8,13 +8,13 @@ use std::{io, thread};
 use shmstat_reader::{Profile, Reader, Sampler, SamplerOptions};
 
 /// Enough for a chart across a wide screen.
-const MOST_INTERVALS: usize = 400;
+pub const MOST_INTERVALS: usize = 400;
 /// After a tick, the thread rests at least this many times as long, however many slots there are.
 const REST: u32 = 9;
 /// A tick stands for those that were missed before it, but only for a second of them.
 const LONGEST_REST: Duration = Duration::from_millis(250);
 
-/// The profile of each interval, newest first.
+/// The profile of each interval, newest first. One without ticks is a gap in a recording.
 #[derive(Clone, Default)]
 pub struct Waits(pub VecDeque<Arc<Profile>>);
 
@@ -32,7 +32,7 @@ pub struct Sampling(Arc<Mutex<Sampler>>);
 
 impl Sampling {
     pub fn start(reader: &Reader) -> io::Result<Self> {
-        let sampler = Arc::new(Mutex::new(reader.sampler(&SamplerOptions::new())));
+        let sampler = Arc::new(Mutex::new(reader.sampler(&SamplerOptions::new().routes(true))));
         let weak = Arc::downgrade(&sampler);
         thread::Builder::new().name("sampler".into()).spawn(move || sample(&weak))?;
         Ok(Self(sampler))

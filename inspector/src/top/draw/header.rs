@@ -6,12 +6,13 @@ use std::time::Duration;
 use ratatui::text::{Line, Span};
 use shmstat_reader::{SlotSnapshot, TaskPhase};
 
+use super::graph::gauge;
 use super::grid::cut;
 use super::theme::*;
 use crate::commands::switch;
 use crate::top::collect::Reading;
 use crate::top::state::processes::state_name;
-use crate::top::state::{Page, State, View};
+use crate::top::state::{Page, Playhead, State, View};
 use crate::{tasks, units};
 
 /// For how long the header says that the segment is a new one.
@@ -19,6 +20,9 @@ const NEWS: Duration = Duration::from_secs(60);
 
 /// The server at a glance, in three lines.
 pub fn summary(state: &State, width: usize) -> Vec<Line<'static>> {
+    if let Some(playhead) = &state.playhead {
+        return replay_summary(state, playhead, width);
+    }
     let snapshot = &state.reading.snapshot;
     let clock = units::time(snapshot.taken_at);
     let clock = span(format!(" {} UTC", &clock[11..19]), FAINT);
@@ -34,6 +38,42 @@ pub fn summary(state: &State, width: usize) -> Vec<Line<'static>> {
     vec![first, apart(census(&state.reading), cpu(&state.reading), width), cut(last, width)]
 }
 
+fn replay_summary(state: &State, playhead: &Playhead, width: usize) -> Vec<Line<'static>> {
+    let (reading, period) = (&state.reading, playhead.period);
+    let dated = |time| units::time(time)[..19].replace('T', " ");
+    let mode = if playhead.is_playing { " REPLAY, playing " } else { " REPLAY " };
+    let name = vec![span(name(reading), STRONG), span("  ", PLAIN), span(mode, WAITING.reversed())];
+    let clock = vec![
+        span(format!("step {}  ", units::duration(state.interval)), FAINT),
+        span(format!("{} UTC", dated(reading.snapshot.taken_at)), STRONG),
+    ];
+    let census = match reading.replayed.as_ref().and_then(|replayed| replayed.census) {
+        Some((busy, idle)) => vec![
+            span(units::count(busy as usize + idle as usize, "slot", "slots") + ": ", STRONG),
+            span(format!("{busy} busy"), BUSY),
+            span(format!(", {idle} idle"), PLAIN),
+        ],
+        None => vec![span("A gap in the recording", ALARM)],
+    };
+    let done = reading.snapshot.age(period.from).div_duration_f64(period.length());
+    let mut place = Line::from(span(dated(period.from)[5..16].to_owned() + " ", FAINT));
+    place.extend(gauge(done, width / 5, GRAPH));
+    place.push_span(span(format!(" {}", &dated(period.to)[5..16]), FAINT));
+    let last = match state.problems.iter().flatten().next() {
+        Some(problem) => span(problem, ALARM).into(),
+        None => exits(reading),
+    };
+    vec![
+        apart(name.into(), clock.into(), width),
+        apart(census.into(), place, width),
+        cut(last, width),
+    ]
+}
+
+fn name(reading: &Reading) -> &str {
+    reading.snapshot.segment.name.rsplit('/').next().unwrap_or_default()
+}
+
 /// `left`, cut if need be, and `right` at the other edge.
 pub fn apart(left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
     let mut line = cut(left, width.saturating_sub(right.width() + 1));
@@ -45,8 +85,7 @@ pub fn apart(left: Line<'static>, right: Line<'static>, width: usize) -> Line<'s
 fn identity(reading: &Reading) -> Line<'static> {
     let snapshot = &reading.snapshot;
     let ago = |time| units::duration(Duration::from_secs(snapshot.age(time).as_secs()));
-    let name = snapshot.segment.name.rsplit('/').next().unwrap_or_default();
-    let mut line = Line::from(span(name, STRONG));
+    let mut line = Line::from(span(name(reading), STRONG));
     let oldest = snapshot.slots.iter().map(|slot| slot.process.started_at).min();
     line.extend(oldest.map(|oldest| span(format!("  up {}", ago(oldest)), PLAIN)));
     if snapshot.segment.texts != shmstat_reader::Texts::Shown {
@@ -110,18 +149,25 @@ fn cpu(reading: &Reading) -> Line<'static> {
     })
 }
 
-fn exits_and_shortages(reading: &Reading) -> Line<'static> {
-    let (exits, shortages) = (reading.snapshot.exits, reading.snapshot.shortages);
+fn exits(reading: &Reading) -> Line<'static> {
+    let exits = reading.snapshot.exits;
     let unexplained = if exits.unexplained > 0 { ALARM } else { PLAIN };
-    let shortages = shortages.iter().filter(|&(_, count)| count > 0);
-    let shortages = Vec::from_iter(shortages.map(|(name, count)| format!("{name} {count}")));
     Line::from(vec![
         span("Exits ", FAINT),
         span(format!("{} orderly, ", exits.orderly), PLAIN),
         span(format!("{} unexplained", exits.unexplained), unexplained),
+    ])
+}
+
+fn exits_and_shortages(reading: &Reading) -> Line<'static> {
+    let shortages = reading.snapshot.shortages.iter().filter(|&(_, count)| count > 0);
+    let shortages = Vec::from_iter(shortages.map(|(name, count)| format!("{name} {count}")));
+    let mut line = exits(reading);
+    line.extend([
         span("   Shortages ", FAINT),
         if shortages.is_empty() { span("none", PLAIN) } else { span(shortages.join(", "), ALARM) },
-    ])
+    ]);
+    line
 }
 
 pub fn tabs(state: &State, width: usize) -> Line<'static> {
@@ -163,7 +209,10 @@ pub fn footer(state: &State, width: usize) -> Line<'static> {
         ));
         line.extend([span(" ", if state.typing { SELECTED } else { PLAIN }), span(" ", PLAIN)]);
     }
-    let pause = ("p", if state.paused { "resume" } else { "pause" });
+    let pause = match &state.playhead {
+        Some(playhead) => ("p", if playhead.is_playing { "pause" } else { "play" }),
+        None => ("p", if state.paused { "resume" } else { "pause" }),
+    };
     let inside = state.view == View::Statistics && state.field.is_some();
     let keys = match state.pages.last() {
         _ if state.typing => vec![("Enter", "keep"), ("Esc", "clear"), ("!word", "excludes")],
@@ -175,8 +224,13 @@ pub fn footer(state: &State, width: usize) -> Line<'static> {
             let escape = (!filter.is_empty()).then_some(("Esc", "clear"));
             let escape = inside.then_some(("Esc", "back")).or(escape);
             let open = if state.view == View::Waits { ("g", "group") } else { ("Enter", "open") };
-            let always =
-                [open, ("/", "filter"), ("s", "sort"), ("i", "idle"), pause, ("+-", "interval")];
+            let (filter, sort) = (("/", "filter"), ("s", "sort"));
+            let always = match state.playhead {
+                Some(_) => {
+                    [(",.", "step"), ("[]", "jump"), ("+-", "step size"), pause, open, filter]
+                }
+                None => [open, filter, sort, ("i", "idle"), pause, ("+-", "interval")],
+            };
             escape.into_iter().chain(always).collect()
         }
     };

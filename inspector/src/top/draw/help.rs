@@ -6,17 +6,23 @@ use super::grid::fact;
 use super::theme::{PLAIN, TITLE, span};
 use crate::top::state::View;
 
-const KEYS: [(&str, &str); 10] = [
+const KEYS: [(&str, &str); 7] = [
     ("1-4 Tab ←→", "Change the view"),
     ("↑↓ j k", "Move; also PgUp, PgDn, Home and End"),
     ("Enter Esc", "Open the row; go back, or clear the filter"),
     ("/", "Filter: rows with every word, and with no !word"),
     ("s S r", "Sort by the next or the previous column; reverse"),
     ("i", "Hide or show what is idle"),
-    ("g", "Group waits by wait, stack, class or role"),
+    ("g", "Group waits by wait, route, stack, class or role"),
+];
+const LIVE_KEYS: [(&str, &str); 2] = [
     ("p Space", "Pause the screen; sampling goes on"),
     ("+ -", "Lengthen or shorten the interval"),
-    ("q", "Quit"),
+];
+const REPLAY_KEYS: [(&str, &str); 3] = [
+    (", . [ ] { }", "Go back or forward: by a step, by ten, or all the way"),
+    ("p Space", "Play, at a step a second, or pause"),
+    ("+ -", "Lengthen or shorten the step"),
 ];
 
 fn meanings(view: View) -> &'static [(&'static str, &'static str)] {
@@ -25,6 +31,7 @@ fn meanings(view: View) -> &'static [(&'static str, &'static str)] {
             ("FOR", "The age of the activity or, without one, of the state"),
             ("CPU MEM", "Of the whole process: part of one core, and resident memory"),
             ("WAIT", "The innermost wait first"),
+            ("ROUTE", "The pattern that the request matched, or the name of a task"),
             ("( )", "What has ended"),
         ],
         View::Statistics => &[
@@ -40,18 +47,21 @@ fn meanings(view: View) -> &'static [(&'static str, &'static str)] {
             ("running", "Busy, and in no wait"),
         ],
         View::Departures => &[
-            ("unexplained", "It crashed, was ended by a signal, or called _exit or exec"),
-            ("AGO", "Since it left or, if unexplained, since a writer noticed"),
+            ("EXIT", "Its cause, if that is known; else orderly or unexplained"),
+            ("AGO AGE MEM", "Since it left; how long it lived; its last known memory"),
+            ("REQUESTS", "How many were in flight, if several; Enter lists them"),
             ("( )", "What had ended before it left"),
         ],
     }
 }
 
-pub fn page(view: View, width: usize) -> Vec<Line<'static>> {
+pub fn page(view: View, is_replay: bool, width: usize) -> Vec<Line<'static>> {
     let section = |title: &str, facts: &[(&str, &str)]| {
         let facts = facts.iter().flat_map(|(title, content)| fact(title, content, PLAIN, width));
         Vec::from_iter([span(title, TITLE).into()].into_iter().chain(facts))
     };
-    [section("Keys", &KEYS), vec![Line::default()], section(&format!("{view:?}"), meanings(view))]
+    let of_time: &[_] = if is_replay { &REPLAY_KEYS } else { &LIVE_KEYS };
+    let keys = [&KEYS, of_time, &[("q", "Quit")]].concat();
+    [section("Keys", &keys), vec![Line::default()], section(&format!("{view:?}"), meanings(view))]
         .concat()
 }

@@ -28,6 +28,7 @@ const DEPARTURE_LINES: usize = 6;
 
 /// Of the chart under the slots, with its legend and its axis.
 const CHART_LINES: Range<usize> = 7..15;
+const PRINTED_CHART_LINES: usize = 13;
 
 /// What is drawn on.
 #[derive(Clone, Copy)]
@@ -87,8 +88,11 @@ impl Screen<'_> {
             state.arrange();
             let rows = state.rows.len().min(if view == View::Departures { 10 } else { usize::MAX });
             if rows > 0 {
-                let caption = (view == View::Waits).then(|| waits::caption(&state.profile));
+                let caption = (view == View::Waits).then(|| waits::caption(state));
                 lines.extend([Line::default(), caption.unwrap_or(format!("{view:?}").into())]);
+                if view == View::Waits && state.playhead.is_some() {
+                    lines.extend(waits::chart(state, self.width, PRINTED_CHART_LINES, self.color));
+                }
                 lines.extend(self.grid(state, 0..rows).lines(self.width));
             }
         }
@@ -97,7 +101,7 @@ impl Screen<'_> {
 
     fn page(&self, state: &State, page: &Page) -> Vec<Line<'static>> {
         match page {
-            Page::Help => help::page(state.view, self.width),
+            Page::Help => help::page(state.view, state.playhead.is_some(), self.width),
             Page::Slot(name) => processes::page(&state.reading, *name, self.width),
             Page::Series { name, field } => {
                 series::page(state, name, field, self.width, self.body_height())
@@ -113,8 +117,8 @@ impl Screen<'_> {
                 // An even number of lines in the chart gives its middle a round number.
                 let table = state.rows.len().max(4) + 3;
                 let chart = height.saturating_sub(table).clamp(height / 2, height * 2 / 3) | 1;
-                let mut lines = vec![waits::caption(&state.profile)];
-                lines.extend(waits::chart(&state.profile, self.width, chart, self.color));
+                let mut lines = vec![waits::caption(state)];
+                lines.extend(waits::chart(state, self.width, chart, self.color));
                 lines.extend(self.list(state, height - lines.len()));
                 lines
             }
@@ -133,7 +137,7 @@ impl Screen<'_> {
         if spare >= CHART_LINES.start {
             let chart = (spare * 3 / 4).clamp(CHART_LINES.start, CHART_LINES.end) - 3;
             lines.extend([Line::default(), waits::legend(&state.profile, self.width, self.color)]);
-            lines.extend(waits::chart(&state.profile, self.width, chart | 1, self.color));
+            lines.extend(waits::chart(state, self.width, chart | 1, self.color));
         }
         if departures > 0 {
             lines.extend([Line::default(), span("Recent departures", STRONG).into()]);
@@ -178,11 +182,15 @@ impl Screen<'_> {
 }
 
 fn why_empty(state: &State) -> &'static str {
+    let census = state.reading.replayed.as_ref().map(|replayed| replayed.census);
     match state.view {
+        View::Processes if census == Some(None) => "Nothing was recorded at this moment.",
+        View::Waits if census.is_some() && state.profile.ticks == 0 => "Nothing was recorded.",
         _ if !state.list().filter.is_empty() => "Nothing matches the filter; Esc clears it.",
         View::Statistics if !state.has_statistics => "Reading…",
         View::Waits if state.profile.ticks == 0 => "Sampling…",
         _ if state.list().hide_idle => "Nothing is busy; i shows what is idle.",
+        View::Processes if census.is_some() => "No slot was listed at this moment.",
         View::Processes | View::Waits => "No process has a slot.",
         View::Statistics => "Nothing has been counted yet.",
         View::Departures => "No process has left yet.",

@@ -14,7 +14,7 @@ use crate::tasks::{self, Threads};
 use crate::top::collect::Reading;
 use crate::top::state::processes::{SlotName, exit_name, since, state_name};
 use crate::top::state::{List, Sort};
-use crate::units;
+use crate::{exits, units};
 
 /// An activity this old stands out.
 const SLOW: Duration = Duration::from_secs(1);
@@ -36,6 +36,7 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
         Column::text("WAIT", 10).sort(Sort::Wait),
     ];
     columns.extend(attributes.iter().map(|name| attribute_column(name)));
+    columns.push(route_column());
     columns.push(Column::text("PROGRESS", 10).optional().spare(1));
     columns.push(Column::text("ACTIVITY", 20).wide().sort(Sort::Activity));
     let threads = Threads::of(&reading.snapshot);
@@ -67,7 +68,7 @@ pub fn slots<'a>(reading: &Reading, slots: &[&SlotSnapshot], list: &List) -> Gri
             waits(slot),
         ];
         cells.extend(attributes.iter().map(|name| Cell::new(attribute(slot, name), style)));
-        cells.extend([progress(slot.progress.as_ref()), activity(slot)]);
+        cells.extend([route(slot), progress(slot.progress.as_ref()), activity(slot)]);
         cells
     };
     Grid::new(columns, slots.iter().map(row))
@@ -78,21 +79,29 @@ pub fn departures<'a>(snapshot: &Snapshot, departures: &[&Departure]) -> Grid<'a
     let mut columns = vec![
         Column::number("PID").sort(Sort::Pid),
         Column::text("ROLE", 6).optional().sort(Sort::Role),
-        Column::text("EXIT", 11).sort(Sort::Exit),
+        Column::text("EXIT", 14).sort(Sort::Exit),
         Column::quantity("AGO").sort(Sort::Ago),
-        Column::text("STATE", 6).optional().spare(1).sort(Sort::State),
+        Column::number("AGE").optional().spare(4),
+        Column::number("MEM").optional().spare(2),
+        Column::number("REQUESTS").optional().spare(3),
+        Column::text("STATE", 6).optional().spare(5).sort(Sort::State),
         Column::text("WAIT", 10).sort(Sort::Wait),
     ];
     columns.extend(attributes.iter().map(|name| attribute_column(name)));
-    columns.push(Column::text("ACTIVITY", 24).wide().sort(Sort::Activity));
-    let row = |Departure { slot, orderly, left_at, .. }: &Departure| {
+    columns.extend([route_column(), Column::text("ACTIVITY", 20).wide().sort(Sort::Activity)]);
+    let row = |departure: &Departure| {
+        let Departure { slot, orderly, left_at, rss_bytes, .. } = departure;
+        let requests = Some(in_flight(departure)).filter(|&requests| requests > 1);
         let style = if *orderly { FAINT } else { PLAIN };
         let ago = left_at.map(|time| units::duration(snapshot.age(time)));
         let mut cells = vec![
             Cell::new(slot.process.pid.to_string(), style),
             Cell::new(&slot.role, style),
-            Cell::new(exit_name(*orderly), if *orderly { FAINT } else { ALARM }),
+            Cell::new(exit(departure), if exits::is_death(departure) { ALARM } else { FAINT }),
             Cell::new(ago.unwrap_or_default(), style),
+            Cell::new(exits::age(departure).map(units::duration).unwrap_or_default(), style),
+            Cell::new(rss_bytes.map(|bytes| units::bytes(bytes as f64)).unwrap_or_default(), style),
+            Cell::new(requests.map(|count| count.to_string()).unwrap_or_default(), style),
             Cell::new(state_name(slot).unwrap_or(""), style),
             match (&slot.waits[..], &slot.last_wait) {
                 ([], Some(last)) => Cell::new(format!("({last})"), FAINT),
@@ -100,10 +109,30 @@ pub fn departures<'a>(snapshot: &Snapshot, departures: &[&Departure]) -> Grid<'a
             },
         ];
         cells.extend(attributes.iter().map(|name| Cell::new(attribute(slot, name), style)));
-        cells.push(activity(slot));
+        cells.extend([route(slot), activity(slot)]);
         cells
     };
     Grid::new(columns, departures.iter().copied().map(row))
+}
+
+/// Its cause, or failing that its sort.
+fn exit(departure: &Departure) -> String {
+    match exits::cause(departure) {
+        cause if cause.is_empty() || cause == "exit" => exit_name(departure.orderly).into(),
+        cause => cause,
+    }
+}
+
+fn in_flight(departure: &Departure) -> usize {
+    exits::in_flight(departure).count() + departure.requests_omitted as usize
+}
+
+fn route_column() -> Column {
+    Column::text("ROUTE", 10).optional().spare(1).sort(Sort::Route)
+}
+
+fn route(slot: &SlotSnapshot) -> Cell {
+    Cell::plain(slot.route.as_deref().unwrap_or_default())
 }
 
 fn attribute_names<'a>(slots: impl Iterator<Item = &'a SlotSnapshot>) -> BTreeSet<String> {
@@ -165,7 +194,7 @@ fn progress(job: Option<&ProgressSnapshot>) -> Cell {
 pub fn page(reading: &Reading, name: SlotName, width: usize) -> Vec<Line<'static>> {
     let snapshot = &reading.snapshot;
     let mut departures = snapshot.departures.iter();
-    let departure = departures.find(|gone| gone.slot.process.attach_id == name.attach_id);
+    let departure = departures.find(|gone| gone.slot.process == name.process);
     let live = snapshot.slots.iter().find(|slot| SlotName::of(slot) == name);
     let Some(slot) = live.or(departure.map(|departure| &departure.slot)) else {
         return vec![span("That slot is no longer in use.", FAINT).into()];
@@ -179,23 +208,25 @@ pub fn page(reading: &Reading, name: SlotName, width: usize) -> Vec<Line<'static
     add("Process", &format!("{} ({attached})", process.pid), STRONG);
     add("Thread", &Threads::of(snapshot).name(slot), PLAIN);
     add("Role", &slot.role, PLAIN);
-    if let Some(Departure { orderly, left_at, .. }) = departure {
-        let when = left_at.map(|time| format!(", {}", ago(time))).unwrap_or_default();
-        add(
-            "Exit",
-            &format!("{}{when}", exit_name(*orderly)),
-            if *orderly { PLAIN } else { ALARM },
-        );
+    if let Some(gone) = departure {
+        let when = gone.left_at.map(|time| format!(", {}", ago(time))).unwrap_or_default();
+        add("Exit", &(exit(gone) + &when), if exits::is_death(gone) { ALARM } else { PLAIN });
+        add("Age", &exits::age(gone).map(units::duration).unwrap_or_default(), PLAIN);
+        let memory = gone.rss_bytes.map(|bytes| units::bytes(bytes as f64) + " resident");
+        add("Memory", &memory.unwrap_or_default(), PLAIN);
     } else if let Some(usage) = reading.usage(slot) {
         let now =
             usage.cpu.map(|cpu| format!("{:.0}% of a core, ", cpu * 100.0)).unwrap_or_default();
         add("CPU", &format!("{now}{} in all", units::duration(usage.cpu_time)), PLAIN);
         add("Memory", &format!("{} resident", units::bytes(usage.memory as f64)), PLAIN);
-    } else {
+    } else if reading.replayed.is_none() {
         add("CPU", "unknown: the process cannot be identified from here", FAINT);
     }
-    if let Some(state) = &slot.state {
-        add("State", &format!("{}, since {}", state.name, ago(state.since)), PLAIN);
+    match &slot.state {
+        // A sample does not say when a state began.
+        Some(state) if reading.replayed.is_some() => add("State", &state.name, PLAIN),
+        Some(state) => add("State", &format!("{}, since {}", state.name, ago(state.since)), PLAIN),
+        None => {}
     }
     if departure.is_none() {
         add("Task", &tasks::describe(snapshot, slot), PLAIN);
@@ -208,10 +239,39 @@ pub fn page(reading: &Reading, name: SlotName, width: usize) -> Vec<Line<'static
     if let Some(job) = &slot.progress {
         add("Progress", &format!("{}, begun {}", ps::progress(job), ago(job.since)), PLAIN);
     }
+    add("Route", slot.route.as_deref().unwrap_or_default(), PLAIN);
     if let Some(activity) = &slot.activity {
         let ended = if activity.ended { ", and since ended" } else { "" };
         add("Activity", &format!("begun {}{ended}", ago(activity.since)), FAINT);
         add("", &(activity.text.clone() + if activity.truncated { "…" } else { "" }), PLAIN);
+    }
+    let stack = departure.and_then(|gone| gone.stack.as_deref()).or(slot.stack.as_deref());
+    add("Stack", stack.unwrap_or_default(), PLAIN);
+    lines.extend(departure.into_iter().flat_map(|gone| other_requests(gone, width)));
+    lines
+}
+
+/// Those that were in flight beside the one of its `slot`.
+fn other_requests(departure: &Departure, width: usize) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for slot in departure.requests.iter().filter(|other| other.index != departure.slot.index) {
+        let Some(activity) = &slot.activity else { continue };
+        let age = departure.left_at.and_then(|end| end.duration_since(activity.since).ok());
+        let text = activity.text.clone() + if activity.truncated { "…" } else { "" };
+        let facts = [
+            ("In flight", text, STRONG),
+            ("For", age.map(units::duration).unwrap_or_default(), PLAIN),
+            ("Route", slot.route.clone().unwrap_or_default(), PLAIN),
+            ("Waits", slot.waits.join(" > "), WAITING),
+            ("Stack", slot.stack.clone().unwrap_or_default(), PLAIN),
+        ];
+        lines.push(Line::default());
+        lines
+            .extend(facts.iter().flat_map(|(title, text, style)| fact(title, text, *style, width)));
+    }
+    if departure.requests_omitted > 0 {
+        let more = format!("Further requests, which were not kept: {}", departure.requests_omitted);
+        lines.extend([Line::default(), span(more, FAINT).into()]);
     }
     lines
 }

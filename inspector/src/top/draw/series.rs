@@ -77,6 +77,7 @@ pub fn page(
         match shares.and_then(|shares| Some((shares, shares.definition.field_index(&field.name)?)))
         {
             Some((shares, position)) => processes(shares, position).lines(width),
+            None if state.playhead.is_some() => Vec::new(),
             None => vec![span("Reading each process's share…", FAINT).into()],
         },
     );

@@ -7,9 +7,13 @@ use super::graph::{AXIS, RISING, axis, bar, percent};
 use super::grid::{Cell, Column, Grid};
 use super::header::apart;
 use super::theme::*;
-use crate::top::state::Sort;
 use crate::top::state::waits::{BANDS, Group, Profile};
+use crate::top::state::{Sort, State};
 use crate::units;
+use crate::window::Period;
+
+/// What fills a column of the chart in which nothing was recorded.
+const GAP: &str = "╱";
 
 pub fn grid<'a>(profile: &Profile, groups: &[Group], color: bool) -> Grid<'a> {
     let columns = [
@@ -46,14 +50,25 @@ pub fn grid<'a>(profile: &Profile, groups: &[Group], color: bool) -> Grid<'a> {
 }
 
 /// What the chart and the table cover.
-pub fn caption(profile: &Profile) -> Line<'static> {
+pub fn caption(state: &State) -> Line<'static> {
+    let profile = &state.profile;
     let mut line = Line::from(span(format!("Slots by {}", profile.grouping.title()), STRONG));
-    if profile.ticks > 0 {
+    if let Some(period) = replayed_period(state) {
+        let gaps =
+            if profile.gaps.contains(&true) { format!("; {GAP} is a gap") } else { "".into() };
+        line.push_span(span(format!("  {period}{gaps}"), FAINT));
+    } else if profile.ticks > 0 {
         let (span_of_time, hz) =
             (units::seconds(profile.seconds), profile.ticks as f64 / profile.seconds);
         line.push_span(span(format!("  in the last {span_of_time}, sampled at {hz:.0} Hz"), FAINT));
     }
     line
+}
+
+/// In a replay, the time that the chart covers.
+fn replayed_period(State { reading, profile, .. }: &State) -> Option<Period> {
+    let length = reading.replayed.as_ref()?.step * profile.gaps.len() as u32;
+    Some(Period::ending(reading.snapshot.taken_at, length))
 }
 
 /// The largest groups, for a chart that has no table.
@@ -79,11 +94,12 @@ fn name(group: &Group) -> &str {
 }
 
 /// A column for each interval, the newest at the right, and a last line for the time axis.
-pub fn chart(profile: &Profile, width: usize, height: usize, color: bool) -> Vec<Line<'static>> {
+pub fn chart(state: &State, width: usize, height: usize, color: bool) -> Vec<Line<'static>> {
+    let profile = &state.profile;
     let (Some(width), Some(height)) = (width.checked_sub(AXIS), height.checked_sub(1)) else {
         return Vec::new();
     };
-    let intervals = profile.groups.first().map_or(0, |group| group.slots.len()).min(width);
+    let intervals = profile.gaps.len().min(width);
     let mut stacks = vec![[0.0; BANDS + 1]; intervals];
     for group in &profile.groups {
         for (stack, slots) in stacks.iter_mut().zip(&group.slots) {
@@ -96,18 +112,23 @@ pub fn chart(profile: &Profile, width: usize, height: usize, color: bool) -> Vec
         let marked = row + 1 == height || (row + 1) * 2 == height;
         let mut line = Line::from(axis(marked.then(|| units::number(level(row + 1)))));
         line.push_span(" ".repeat(width - intervals));
-        line.extend(
-            stacks.iter().rev().map(|stack| cell(stack, level(row), level(row + 1), color)),
-        );
+        line.extend(stacks.iter().zip(&profile.gaps).rev().map(|(stack, &is_gap)| match is_gap {
+            true => span(GAP, FAINT),
+            false => cell(stack, level(row), level(row + 1), color),
+        }));
         line
     }));
     let mut start = format!("{:>1$}", "0└", AXIS);
-    let oldest = format!(" -{} ", units::seconds(profile.seconds));
-    if intervals > oldest.len() + 5 {
+    let [oldest, newest] = match replayed_period(state) {
+        Some(Period { from, to }) => [from, to].map(|time| units::time(time)[11..19].to_owned()),
+        None => [format!("-{}", units::seconds(profile.seconds)), "now".into()],
+    };
+    let oldest = format!(" {oldest} ");
+    if intervals > oldest.len() + newest.len() + 2 {
         start += &("─".repeat(width - intervals) + &oldest);
     }
-    let rule = "─".repeat((AXIS + width).saturating_sub(start.chars().count() + 4));
-    lines.push(apart(span(start + &rule, FAINT).into(), span("now", FAINT).into(), AXIS + width));
+    let rule = "─".repeat((AXIS + width).saturating_sub(start.chars().count() + newest.len() + 1));
+    lines.push(apart(span(start + &rule, FAINT).into(), span(newest, FAINT).into(), AXIS + width));
     lines
 }
 

@@ -5,11 +5,14 @@ use std::time::Duration;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::processes::SlotName;
-use super::{Page, Row, State, View, Viewport};
+use super::{Page, Playhead, Row, State, View, Viewport};
 use crate::top::collect::FieldId;
 
 /// The intervals that `+` and `-` step through, in milliseconds.
 const INTERVALS: [u64; 9] = [100, 250, 500, 1000, 2000, 5000, 10_000, 30_000, 60_000];
+
+/// How many steps of a replay `[` and `]` jump.
+const JUMP: u32 = 10;
 
 /// What a key asks of the program, rather than of the state.
 #[derive(Debug, PartialEq)]
@@ -52,6 +55,7 @@ impl State {
             Char(' ' | 'p') => self.toggle_pause(),
             Char('+' | '=') => self.step_interval(true),
             Char('-') => self.step_interval(false),
+            Char(key @ (',' | '.' | '[' | ']' | '{' | '}')) => self.seek(key),
             _ if !self.pages.is_empty() => {}
             Enter => self.open(),
             Char('/') => self.typing = true,
@@ -132,7 +136,8 @@ impl State {
     }
 
     fn step_interval(&mut self, longer: bool) {
-        let mut steps = INTERVALS.into_iter().map(Duration::from_millis);
+        let live = || INTERVALS.map(Duration::from_millis).into();
+        let mut steps = self.playhead.as_ref().map_or_else(live, Playhead::steps).into_iter();
         let next = match longer {
             true => steps.find(|step| *step > self.interval),
             false => steps.rfind(|step| *step < self.interval),
@@ -140,7 +145,20 @@ impl State {
         self.interval = next.unwrap_or(self.interval);
     }
 
+    fn seek(&mut self, key: char) {
+        let Some(playhead) = &mut self.playhead else { return };
+        let time = match key {
+            ',' | '.' => self.interval,
+            '[' | ']' => self.interval * JUMP,
+            _ => playhead.period.length(),
+        };
+        if matches!(key, ',' | '[' | '{') { playhead.back(time) } else { playhead.forward(time) }
+    }
+
     fn toggle_pause(&mut self) {
+        if let Some(playhead) = &mut self.playhead {
+            return playhead.toggle();
+        }
         self.paused ^= true;
         std::mem::take(&mut self.held).into_iter().for_each(|update| self.receive(update));
     }

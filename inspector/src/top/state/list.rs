@@ -19,10 +19,10 @@ impl View {
     pub fn sorts(self) -> &'static [Sort] {
         use Sort::*;
         match self {
-            Self::Processes => &[Age, Cpu, Memory, Wait, Activity, Pid, Role, State],
+            Self::Processes => &[Age, Cpu, Memory, Wait, Activity, Pid, Role, State, Route],
             Self::Statistics => &[Rate, Mean, P50, P99, Name, Total],
             Self::Waits => &[Share, Now, Name],
-            Self::Departures => &[Ago, State, Wait, Activity, Pid, Role, Exit],
+            Self::Departures => &[Ago, State, Wait, Activity, Pid, Role, Exit, Route],
         }
     }
 }
@@ -43,6 +43,7 @@ pub enum Sort {
     Pid,
     Rate,
     Role,
+    Route,
     Share,
     State,
     Total,

@@ -3,6 +3,7 @@
 mod filter;
 mod keys;
 mod list;
+mod playhead;
 pub mod processes;
 mod statistics;
 pub mod waits;
@@ -16,6 +17,7 @@ use super::collect::{FieldId, Reading, Request, SeriesName, Shares, Statistics, 
 use filter::Filter;
 pub use keys::Action;
 pub use list::{List, Sort, View, Viewport, Widths};
+pub use playhead::Playhead;
 use processes::SlotName;
 pub use statistics::Summary;
 use waits::Profile;
@@ -59,6 +61,8 @@ pub struct State {
     pub problems: [Option<String>; 2],
     pub interval: Duration,
     pub paused: bool,
+    /// Set in a replay, which is never `paused`: it gets only the readings that it asks for.
+    pub playhead: Option<Playhead>,
     pub view: View,
     /// Innermost last, each with how far it is scrolled.
     pub pages: Vec<(Page, Viewport)>,
@@ -90,6 +94,7 @@ impl State {
             problems: [None, None],
             interval,
             paused: false,
+            playhead: None,
             view: View::Processes,
             pages: Vec::new(),
             typing: false,
@@ -128,7 +133,11 @@ impl State {
             Page::Series { name, .. } => Some(name.clone()),
             _ => None,
         });
-        Request { interval: self.interval, series }
+        Request {
+            interval: self.interval,
+            series,
+            at: self.playhead.as_ref().map(|playhead| playhead.at),
+        }
     }
 
     pub fn receive(&mut self, update: Update) {

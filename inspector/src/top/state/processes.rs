@@ -3,22 +3,23 @@
 use std::cmp::Ordering;
 use std::time::SystemTime;
 
-use shmstat_reader::SlotSnapshot;
+use shmstat_reader::{Departure, Process, SlotSnapshot};
 
 use super::{Filter, List, Row, Sort};
-use crate::tasks;
 use crate::top::collect::Reading;
+use crate::{exits, tasks};
 
 /// A slot, by what identifies it from one reading to the next.
 #[derive(Clone, Copy, Hash, PartialEq)]
 pub struct SlotName {
-    pub attach_id: u64,
+    /// Its attach id alone would come again after a restart.
+    pub process: Process,
     pub index: u32,
 }
 
 impl SlotName {
     pub fn of(slot: &SlotSnapshot) -> Self {
-        Self { attach_id: slot.process.attach_id, index: slot.index }
+        Self { process: slot.process, index: slot.index }
     }
 }
 
@@ -62,7 +63,7 @@ pub fn departures(reading: &Reading, list: &List) -> Vec<Row> {
     let mut departures = Vec::from_iter(reading.snapshot.departures.iter().enumerate());
     departures.retain(|(_, departure)| {
         !(list.hide_idle && departure.slot.is_idle())
-            && filter.matches(|| text(&departure.slot) + exit_name(departure.orderly))
+            && filter.matches(|| departure_text(departure))
     });
     departures.sort_by(|(a_index, a), (b_index, b)| match list.sort {
         Sort::Ago => list.order(Some(a_index), Some(b_index)),
@@ -76,6 +77,7 @@ fn order(list: &List, a: &SlotSnapshot, b: &SlotSnapshot) -> Ordering {
     fn key(sort: Sort, slot: &SlotSnapshot) -> Option<&str> {
         match sort {
             Sort::Role => Some(&slot.role),
+            Sort::Route => slot.route.as_deref(),
             Sort::State => state_name(slot),
             Sort::Wait => slot.waits.last().map(String::as_str),
             _ => slot.current_activity().map(|activity| activity.text.as_str()),
@@ -87,6 +89,11 @@ fn order(list: &List, a: &SlotSnapshot, b: &SlotSnapshot) -> Ordering {
     }
 }
 
+fn departure_text(departure: &Departure) -> String {
+    let slots = String::from_iter(departure.requests.iter().chain([&departure.slot]).map(text));
+    format!("{slots}{} {}", exit_name(departure.orderly), exits::cause(departure))
+}
+
 /// All that a filter can find in a slot.
 fn text(slot: &SlotSnapshot) -> String {
     let mut text = format!("{} {} ", slot.process.pid, slot.role);
@@ -94,6 +101,7 @@ fn text(slot: &SlotSnapshot) -> String {
     slot.thread_id.iter().for_each(|id| add(&id.to_string()));
     state_name(slot).into_iter().for_each(&mut add);
     slot.waits.iter().for_each(|wait| add(wait));
+    slot.route.iter().for_each(|route| add(route));
     slot.activity.iter().for_each(|activity| add(&activity.text));
     slot.progress.iter().for_each(|job| add(&format!("{}:{}", job.name, job.phase)));
     slot.attributes.iter().for_each(|(name, value)| add(&format!("{name}={value}")));

@@ -16,6 +16,7 @@ pub const RUNNING: &str = "running";
 pub enum Grouping {
     #[default]
     Wait,
+    Route,
     Stack,
     Class,
     Role,
@@ -24,7 +25,8 @@ pub enum Grouping {
 impl Grouping {
     pub fn next(self) -> Self {
         match self {
-            Self::Wait => Self::Stack,
+            Self::Wait => Self::Route,
+            Self::Route => Self::Stack,
             Self::Stack => Self::Class,
             Self::Class => Self::Role,
             Self::Role => Self::Wait,
@@ -34,6 +36,7 @@ impl Grouping {
     pub fn title(self) -> &'static str {
         match self {
             Self::Wait => "wait",
+            Self::Route => "route",
             Self::Stack => "stack",
             Self::Class => "class",
             Self::Role => "role",
@@ -42,6 +45,7 @@ impl Grouping {
 
     fn name(self, row: &ProfileRow) -> String {
         match self {
+            Self::Route => row.route.clone().unwrap_or_default(),
             Self::Role => row.role.clone(),
             Self::Class => row.class().into(),
             Self::Stack => stack(row).join(">"),
@@ -67,6 +71,8 @@ pub struct Profile {
     /// The time covered.
     pub seconds: f64,
     pub ticks: u64,
+    /// For each interval, newest first, whether nothing was recorded in it.
+    pub gaps: Vec<bool>,
     /// Who had each band last, so that a group keeps its colour.
     owners: [Option<String>; BANDS],
 }
@@ -83,7 +89,10 @@ impl Profile {
         let mut groups = BTreeMap::new();
         for (position, interval) in intervals.iter().enumerate() {
             for row in &interval.rows {
-                let text = || format!("{} {} {}", row.role, row.state, Grouping::Stack.name(row));
+                let text = || {
+                    let [route, stack] = [Grouping::Route, Grouping::Stack].map(|it| it.name(row));
+                    format!("{} {} {route} {stack}", row.role, row.state)
+                };
                 if list.hide_idle && row.idle || !filter.matches(text) {
                     continue;
                 }
@@ -99,6 +108,7 @@ impl Profile {
         }
         self.seconds = intervals.iter().map(|interval| interval.duration.as_secs_f64()).sum();
         self.ticks = intervals.iter().map(|interval| interval.ticks).sum();
+        self.gaps = intervals.iter().map(|interval| interval.duration.is_zero()).collect();
         self.groups = groups.into_values().collect();
         self.groups.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
         self.assign_bands();

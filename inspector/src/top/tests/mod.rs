@@ -1,5 +1,6 @@
 //! The views, against the pictures in `screens`, and what the keys do to them.
 
+mod replay;
 mod shop;
 
 use std::path::Path;
@@ -98,7 +99,7 @@ fn without_colour_bands_have_patterns_and_no_cell_is_coloured() {
     assert!(coloured(&mut shop));
     shop.screen.color = false;
     assert!(["1", "2", "4", "3"].iter().all(|view| !coloured(shop.press(view))));
-    assert_picture("waits-without-colour", shop.press("ig"));
+    assert_picture("waits-without-colour", shop.press("igg"));
 }
 
 #[test]
@@ -126,6 +127,19 @@ fn processes_sort_filter_and_hide_the_idle() {
     assert_eq!(pids(shop.press("/WORKER !db:\n")), ["4102"]);
     assert_eq!(pids(shop.press("\x1b/client=10.0.0.5 注文")), ["4105"]);
     assert_starts(shop.press(" q").rows(), &["Nothing matches"]);
+}
+
+#[test]
+fn a_route_has_a_column_once_it_is_used_and_a_stuck_request_shows_its_stack() {
+    let mut shop = Shop::new(100, 24);
+    assert!(!shop.lines()[4].contains("ROUTE"));
+    let mut slots = slots();
+    (slots[2].route, slots[2].stack) = (Some("/{basket}".into()), Some("a.py\n  \x1bb.py".into()));
+    shop.set_slots(slots);
+    assert!(shop.lines()[4].contains("ROUTE"));
+    assert_eq!(pids(shop.press("/basket\n")), ["4103"]);
+    let page = shop.press("\n").lines().join("\n");
+    assert!(page.contains("Stack       a.py\n              \\u{1b}b.py"), "{page}");
 }
 
 #[test]
@@ -250,7 +264,7 @@ fn a_field_of_many_series_shows_its_first_and_opens_to_them_all() {
 #[test]
 fn waits_regroup_and_open_to_the_slots_that_are_in_them() {
     let mut shop = Shop::new(80, 18);
-    assert_starts(shop.press("3gg").rows(), &["█ running 1.00", "█ net 2.00 0.88 2.00 35s 36.8%"]);
+    assert_starts(shop.press("3ggg").rows(), &["█ running 1.00", "█ net 2.00 0.88 2.00 35s 36.8%"]);
     assert_starts(shop.press("g").rows(), &["█ worker 3.00", "█ cron 0.50 0.50 0.50 20s 21.1%"]);
     assert_eq!(pids(shop.press("gj\n")), ["4103"]);
     assert_eq!(pids(shop.press("3k\n")), ["4102"], "running");

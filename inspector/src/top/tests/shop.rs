@@ -195,7 +195,7 @@ fn reading(segment: &Segment, slots: Vec<SlotSnapshot>) -> Arc<Reading> {
     };
     let usage =
         HashMap::from([usage(4101, 0.0, 40), usage(4102, 0.97, 52), usage(4103, 0.03, 310)]);
-    Reading { snapshot, usage, waits: waits(), recreated_at: None }.into()
+    Reading { snapshot, usage, waits: waits(), recreated_at: None, replayed: None }.into()
 }
 
 /// Forty seconds of five slots, in the last ten of which the database has been slow.
