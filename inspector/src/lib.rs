@@ -12,6 +12,7 @@ mod admin;
 mod commands;
 mod cpu;
 mod distribution;
+mod evidence;
 mod exits;
 #[cfg(test)]
 mod incident;

@@ -15,12 +15,14 @@ pub mod ps;
 mod push;
 pub mod record;
 mod remove;
+mod report;
 mod reset;
 mod restore;
 mod rm;
 mod sample;
 mod save;
 mod serve;
+mod sql;
 pub mod stats;
 pub mod switch;
 mod top;
@@ -44,6 +46,8 @@ pub enum Command {
     Sample(sample::Args),
     History(history::Args),
     Record(record::Args),
+    Report(report::Args),
+    Sql(sql::Args),
     Waits(waits::Args),
     Check(check::Args),
     Save(save::Args),
@@ -76,6 +80,8 @@ impl Command {
             Self::Sample(args) => args.run(out),
             Self::History(args) => args.run(out),
             Self::Record(args) => args.run(out),
+            Self::Report(args) => args.run(out),
+            Self::Sql(args) => args.run(out),
             Self::Waits(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),

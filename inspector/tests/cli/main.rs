@@ -13,6 +13,7 @@ mod otlp;
 mod percentiles;
 mod profile;
 mod push;
+mod queries;
 mod record;
 mod scraping;
 mod secrets;
