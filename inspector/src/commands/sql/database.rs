@@ -70,15 +70,18 @@ impl<'a> Query<'a> {
         let mut insert =
             self.database.prepare(&format!("INSERT INTO {} VALUES ({places})", view.name))?;
         let mut rows = 0;
-        (view.fill)(input, &mut |row| {
+        let filled = (view.fill)(input, &mut |row| {
             rows += 1;
-            ensure!(
-                rows <= MOST_ROWS,
-                "view {} would have over {MOST_ROWS} rows; choose less time with --from and --to",
-                view.name
-            );
+            ensure!(rows <= MOST_ROWS);
             Ok(insert.execute(row).map(drop)?)
-        })
+        });
+        // Said here, since a recording would tell it as a fault of its own.
+        ensure!(
+            rows <= MOST_ROWS,
+            "view {} would have over {MOST_ROWS} rows; choose less time with --from and --to",
+            view.name
+        );
+        filled
     }
 }
 
