@@ -15,6 +15,7 @@ pub mod ps;
 mod push;
 pub mod record;
 mod remove;
+mod report;
 mod reset;
 mod restore;
 mod rm;
@@ -22,6 +23,7 @@ mod run;
 mod sample;
 mod save;
 mod serve;
+mod sql;
 pub mod stats;
 pub mod switch;
 mod top;
@@ -46,6 +48,8 @@ pub enum Command {
     Sample(sample::Args),
     History(history::Args),
     Record(record::Args),
+    Report(report::Args),
+    Sql(sql::Args),
     Waits(waits::Args),
     Check(check::Args),
     Save(save::Args),
@@ -80,6 +84,8 @@ impl Command {
             Self::Sample(args) => args.run(out),
             Self::History(args) => args.run(out),
             Self::Record(args) => args.run(out),
+            Self::Report(args) => args.run(out),
+            Self::Sql(args) => args.run(out),
             Self::Waits(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Save(args) => args.run(out),

@@ -1,5 +1,6 @@
 //! Reading the totals of a recording, and their changes, as snapshots.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -107,8 +108,8 @@ impl Recording {
         let mut by_name = BTreeMap::<String, Vec<_>>::new();
         for (series, values) in changes.0 {
             let series = self.term::<Series>(series)?;
-            if !definitions.contains_key(&series.kind) {
-                definitions.insert(series.kind, self.kind(series.kind)?);
+            if let Entry::Vacant(new) = definitions.entry(series.kind) {
+                new.insert(self.kind(series.kind)?);
             }
             let name = &definitions[&series.kind].definition.name;
             if wanted(name) {

@@ -14,6 +14,7 @@ mod percentiles;
 mod pprof;
 mod profile;
 mod push;
+mod queries;
 mod queues;
 mod record;
 mod run;
