@@ -207,7 +207,8 @@ impl<'a> Session<'a> {
         let Self { view, extent, lives, probe, .. } = self;
         let census = departure::census(*view, &mut |process| life_of(lives, probe, process))?;
         let (segment, clock) = (segment_info(extent, &census)?, Clock::now());
-        let mut notes = notes::read(*view)?;
+        // They only add detail, so damage to them must not cost the totals. `check` reports it.
+        let mut notes = notes::read(*view).unwrap_or_default();
         let slots = census.slots.into_iter().map(|slot| {
             let notes = notes.get(&slot.process);
             self.slot(slot, clock, notes)
@@ -244,7 +245,7 @@ impl<'a> Session<'a> {
     }
 
     fn departure(&mut self, departed: Departed, mut notes: Notes) -> Result<Departure> {
-        let Departed { mut slot, noticed_at, mut requests, other_requests, .. } = departed;
+        let Departed { mut slot, noticed_at, mut requests, other_requests, cause, .. } = departed;
         // Its own pair of clocks: ours may be of a later boot.
         let clock = Clock::at_attach(&slot.identity);
         let (orderly_at, own_status) = (slot.orderly_at, slot.exit_status());
@@ -259,7 +260,7 @@ impl<'a> Session<'a> {
         let folded_at = Some(noticed_at).filter(|&at| at != 0);
         let noticed_at = notes.gone_at.or(notes.failed_at).into_iter().chain(folded_at).min();
         let status = notes.status.map(ExitStatus::from_raw);
-        let unnoted = if orderly_at != 0 { ExitCause::Exit } else { ExitCause::Unknown };
+        let unnoted = if orderly_at != 0 { ExitCause::Exit } else { cause };
         let requests = requests.into_iter().map(|slot| self.slot(slot, clock, Some(&notes)));
         let requests: Vec<_> = requests.collect::<Result<_>>()?;
         Ok(Departure {

@@ -73,7 +73,7 @@ pub trait Frame: Default + Serialize + for<'a> Deserialize<'a> {
 /// What the slots were doing: at one moment of a second, or at those of a minute together.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sample {
-    /// How many moments. Each stands for a second.
+    /// How many moments. Each stands for a second. With none, it only has the last exits of a segment.
     pub ticks: u32,
     /// The busy slots with the oldest activities.
     pub slots: Vec<Slot>,

@@ -100,7 +100,12 @@ impl Recording {
 
     /// Visits each moment of `period`, oldest first. `visit` may not read this recording.
     pub fn moments(&self, period: Period, mut visit: impl FnMut(Past) -> Result<()>) -> Result<()> {
-        self.reading(|| self.frames(period, |covered, sample| visit(self.past(covered, sample)?)))
+        self.reading(|| {
+            self.frames(period, |covered, sample: Sample| match sample.ticks {
+                0 => Ok(()),
+                _ => visit(self.past(covered, sample)?),
+            })
+        })
     }
 
     fn past(&self, period: Period, sample: Sample) -> Result<Past> {

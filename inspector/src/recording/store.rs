@@ -1,7 +1,7 @@
 //! Adding to a recording. Each look is one transaction, so a kill or a full disk loses that look alone.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -46,6 +46,8 @@ pub struct Store {
     database: Connection,
     max_size: u64,
     terms: Terms,
+    /// Whether the next look that has kinds must keep its totals whole.
+    lacks_totals: bool,
     /// Last: closing any descriptor of the file ends SQLite's locks on it.
     _lock: File,
 }
@@ -93,7 +95,7 @@ impl Store {
              PRAGMA journal_size_limit = 1000000",
         )?;
         database.set_prepared_statement_cache_capacity(32);
-        Ok(Self { database, max_size, terms: Terms::default(), _lock: lock })
+        Ok(Self { database, max_size, terms: Terms::default(), lacks_totals: false, _lock: lock })
     }
 
     /// Returns how many bytes the changes of totals took.
@@ -102,11 +104,15 @@ impl Store {
         if now.abs_diff(self.terms.since) > TERM_LIFE as u64 {
             self.terms = Terms { since: now, ..Terms::default() };
         }
+        let with_totals = look.with_totals || self.lacks_totals && look.earlier.is_some();
         let transaction = self.database.transaction()?;
         let mut adding = Adding { database: &transaction, terms: &mut self.terms, now };
-        let added = adding.look(look).and_then(|bytes| Ok(transaction.commit().map(|()| bytes)?));
-        if added.is_err() {
-            self.terms = Terms::default();
+        let added = adding
+            .look(look, with_totals)
+            .and_then(|bytes| Ok(transaction.commit().map(|()| bytes)?));
+        match added {
+            Ok(_) => self.lacks_totals &= !with_totals,
+            Err(_) => self.terms = Terms::default(),
         }
         added
     }
@@ -114,10 +120,13 @@ impl Store {
     /// Does a bounded share of the coarsening and forgetting that is due at `now`.
     pub fn keep_up(&mut self, now: SystemTime) -> Result<()> {
         let transaction = self.database.transaction()?;
-        if upkeep::run(&transaction, millis(now), self.max_size)? {
-            self.terms = Terms::default();
+        let is_wiped = upkeep::run(&transaction, millis(now), self.max_size)?;
+        transaction.commit()?;
+        if is_wiped {
+            (self.terms, self.lacks_totals) = (Terms::default(), true);
+            bail!("not even a minute fits, so it has begun again; raise --max-size");
         }
-        Ok(transaction.commit()?)
+        Ok(())
     }
 
     #[cfg(test)]
@@ -166,6 +175,11 @@ fn cached<T: Serialize + Eq + std::hash::Hash>(
     Ok(id)
 }
 
+fn exits_of(look: &Look) -> BTreeMap<u8, u64> {
+    let exits = look.exits.iter().filter(|(_, count)| *count > 0);
+    exits.map(|&(cause, count)| (cause as u8, count)).collect()
+}
+
 /// The same without what changes from moment to moment.
 fn bare(snapshot: &Snapshot) -> Snapshot {
     let mut bare = snapshot.clone();
@@ -180,11 +194,21 @@ fn to_json(snapshot: &Snapshot) -> Result<Json> {
 }
 
 impl Adding<'_> {
-    fn look(&mut self, look: &Look) -> Result<usize> {
+    fn look(&mut self, look: &Look, with_totals: bool) -> Result<usize> {
         let Look { snapshot, departures, .. } = *look;
         if look.is_sample {
             let (sample, start) = (self.sample(look)?, self.now - self.now % 1000);
             upkeep::insert(self.database, start, start + 1000, false, &sample)?;
+        } else if let exits = exits_of(look)
+            && !exits.is_empty()
+        {
+            upkeep::insert(
+                self.database,
+                self.now,
+                self.now,
+                false,
+                &Sample { exits, ..Sample::default() },
+            )?;
         }
         departures.iter().try_for_each(|departure| self.departure(snapshot, departure.clone()))?;
         let (mut bytes, mut header) = (0, None);
@@ -200,7 +224,7 @@ impl Adding<'_> {
                 )?;
             }
         }
-        if look.with_totals {
+        if with_totals {
             let nothing = bare(snapshot);
             let totals = postcard::to_stdvec(&self.changes(snapshot, &nothing, &mut header)?)?;
             self.database
@@ -212,7 +236,7 @@ impl Adding<'_> {
         Ok(bytes)
     }
 
-    fn sample(&mut self, Look { snapshot, usage, exits, .. }: &Look) -> Result<Sample> {
+    fn sample(&mut self, look @ Look { snapshot, usage, .. }: &Look) -> Result<Sample> {
         let Self { database, terms, now } = self;
         // The time of a thread that is polling a task is the task's.
         let slots =
@@ -244,8 +268,7 @@ impl Adding<'_> {
             };
             sample.usage.insert(cached(database, &mut terms.processes, process, *now)?, used);
         }
-        let exits = exits.iter().filter(|(_, count)| *count > 0);
-        sample.exits = exits.map(|&(cause, count)| (cause as u8, count)).collect();
+        sample.exits = exits_of(look);
         Ok(sample)
     }
 
@@ -261,6 +284,12 @@ impl Adding<'_> {
         if let Some(known) = stored.and_then(|bytes| frames::decode_departure(&bytes).ok()) {
             departure.left_at = known.left_at.or(departure.left_at);
             departure.rss_bytes = departure.rss_bytes.or(known.rss_bytes);
+            departure.exit_status = departure.exit_status.or(known.exit_status);
+            departure.signal = departure.signal.or(known.signal);
+            departure.stack = departure.stack.or(known.stack);
+            if departure.cause == ExitCause::Unknown {
+                departure.cause = known.cause;
+            }
             if known.requests.len() > departure.requests.len() {
                 (departure.requests, departure.requests_omitted) =
                     (known.requests, known.requests_omitted);
@@ -280,23 +309,39 @@ impl Adding<'_> {
         header: &mut Option<Snapshot>,
     ) -> Result<Changes> {
         let mut changes = Changes::default();
-        for kind in snapshot.since(earlier).kinds {
-            let id =
-                self.kind(kind.after, || header.get_or_insert_with(|| bare(snapshot)).clone())?;
+        let difference = snapshot.since(earlier);
+        let mut add = |kind: &KindSnapshot, series: &SeriesSnapshot, values| {
+            let kind = self.kind(kind, || header.get_or_insert_with(|| bare(snapshot)).clone())?;
+            let (labels, text) = (series.labels.clone(), series.text.clone());
+            let series = Series { kind, labels, overflow: series.overflow, text };
+            changes
+                .0
+                .insert(cached(self.database, &mut self.terms.series, series, self.now)?, values);
+            anyhow::Ok(())
+        };
+        let mut removed = Vec::new();
+        for kind in &difference.removed {
+            removed.extend(kind.series.iter().map(|series| (*kind, series)));
+        }
+        for kind in &difference.kinds {
+            removed.extend(kind.removed.iter().filter_map(|&series| Some((kind.before?, series))));
             for series in &kind.series {
-                if let Some(values) = changed(kind.after, series) {
-                    let SeriesSnapshot { labels, overflow, text, .. } = series.after;
-                    let series = Series {
-                        kind: id,
-                        labels: labels.clone(),
-                        overflow: *overflow,
-                        text: text.clone(),
-                    };
-                    changes.0.insert(
-                        cached(self.database, &mut self.terms.series, series, self.now)?,
-                        values,
-                    );
-                }
+                changed(kind.after, series)
+                    .map(|values| add(kind.after, series.after, values))
+                    .transpose()?;
+            }
+        }
+        // What has gone has no level any more.
+        for (kind, series) in removed {
+            let rates = kind.definition.fields.iter().map(|field| field.field_type.has_rate());
+            if rates.clone().any(|has_rate| !has_rate) {
+                add(
+                    kind,
+                    series,
+                    rates
+                        .map(|has_rate| if has_rate { Stored::Still } else { Stored::Absent })
+                        .collect(),
+                )?;
             }
         }
         Ok(changes)

@@ -119,6 +119,18 @@ fn the_changes_of_a_period_are_exact_through_a_reset_and_a_gap() {
 }
 
 #[test]
+fn a_series_that_is_removed_keeps_its_counts_and_loses_its_gauge() {
+    let mut shop = Shop::new(u64::MAX);
+    shop.look(0);
+    shop.request("/", 1.0);
+    shop.look(1);
+    shop.segment.remove(&Selection::series("http", &["/"])).unwrap();
+    shop.look(2);
+    let counted = shop.counted(period(0, 3), "/");
+    assert_eq!((&counted[0], &counted[4]), (&Value::Unsigned(1), &Value::Absent));
+}
+
+#[test]
 fn a_kind_that_is_redefined_keeps_the_fields_that_stay() {
     let mut shop = Shop::new(u64::MAX);
     shop.look(0);
@@ -165,9 +177,9 @@ fn after_a_day_seconds_become_minutes_with_the_same_sums_and_after_a_month_they_
     segment.set_route("/new");
     segment.remove(&Selection::series("http", &["/old"])).unwrap();
     shop.request("/new", 1.0);
-    shop.look(31 * DAY);
-    shop.store.keep_up(at(31 * DAY + 1)).unwrap();
-    assert_eq!(shop.read().span().unwrap(), period(31 * DAY, 31 * DAY + 1));
+    [DAY, DAY + 7200, 31 * DAY + 7200].into_iter().for_each(|second| shop.look(second));
+    shop.store.keep_up(at(31 * DAY + 7201)).unwrap();
+    assert_eq!(shop.read().span().unwrap(), period(31 * DAY + 7200, 31 * DAY + 7201));
     assert_eq!(shop.number("SELECT count(*) FROM terms WHERE json LIKE '%/old%'"), 0);
     shop.read().check().unwrap();
 }
@@ -233,4 +245,7 @@ fn any_damaged_byte_of_a_frame_gives_an_answer_or_an_error() {
         put(&sound);
     }
     assert!(refused > 0 && recording.check().is_ok());
+    database.execute("UPDATE samples SET data = x'ff' WHERE rowid = 1", []).unwrap();
+    shop.store.keep_up(at(DAY + 100)).unwrap();
+    assert_eq!(recording.profile(period(0, 2)).unwrap().ticks, 1);
 }

@@ -30,28 +30,28 @@ pub fn insert<F: Frame>(
     Ok(data.len())
 }
 
-/// Says whether terms that are in use may have been forgotten.
+/// Says whether it had to forget everything.
 pub fn run(database: &Connection, now: i64, max_size: u64) -> Result<bool> {
     coarsen::<Sample>(database, now - FINE)?;
     coarsen::<Changes>(database, now - FINE)?;
-    let oldest = || -> Result<Option<i64>> {
-        Ok(database.query_row("SELECT min(end) FROM samples", [], |row| row.get(0))?)
-    };
+    let oldest: Option<i64> =
+        database.query_row("SELECT min(end) FROM samples", [], |row| row.get(0))?;
     // An hour at a time, since finding the terms to forget takes a search of them all.
-    if oldest()?.is_some_and(|oldest| oldest < now - KEPT - HOUR) {
+    if oldest.is_some_and(|oldest| oldest < now - KEPT - HOUR) {
         forget(database, now - KEPT)?;
     }
     // A tenth is left for the log, and for what is added before the next run.
     while size(database)? > max_size / 10 * 9 {
-        match oldest()?.filter(|&oldest| oldest < now - MINUTE) {
-            Some(oldest) => forget(database, oldest + (now - oldest) / 50)?,
-            None => {
-                // The terms alone are too many: the series keep changing.
-                forget(database, i64::MAX)?;
-                database.execute_batch("DELETE FROM totals; DELETE FROM terms")?;
-                return Ok(true);
+        // By their number and not by their times, which a clock may have stepped.
+        let fiftieth = "SELECT end FROM samples WHERE (SELECT count(*) FROM samples) > 60
+            ORDER BY end LIMIT 1 OFFSET (SELECT count(*) FROM samples) / 50";
+        let Some(until) = database.query_row(fiftieth, [], |row| row.get(0)).optional()? else {
+            for table in ["samples", "changes", "departures", "totals", "terms"] {
+                database.execute(&format!("DELETE FROM {table}"), [])?;
             }
-        }
+            return Ok(true);
+        };
+        forget(database, until)?;
     }
     Ok(false)
 }
@@ -83,7 +83,11 @@ fn coarsen<F: Frame>(database: &Connection, before: i64) -> Result<()> {
         let mut frames = frames.query([])?;
         while let Some(row) = frames.next()? {
             (first, last) = (first.min(row.get(0)?), row.get(1)?);
-            joined.append(postcard::from_bytes(row.get_ref(2)?.as_blob()?)?);
+            // A damaged frame is dropped, or it would stop all upkeep.
+            joined.append(
+                postcard::from_bytes(row.get_ref(2)?.as_bytes().unwrap_or_default())
+                    .unwrap_or_default(),
+            );
         }
         database.execute(&format!("DELETE {within}"), [])?;
         insert(database, first, last, true, &joined)?;
@@ -93,15 +97,14 @@ fn coarsen<F: Frame>(database: &Connection, before: i64) -> Result<()> {
 }
 
 fn forget(database: &Connection, until: i64) -> Result<()> {
-    for table in ["samples", "changes", "departures"] {
+    for table in ["samples", "departures"] {
         database.execute(&format!("DELETE FROM {table} WHERE end <= ?"), [until])?;
     }
-    // The newest whole totals stay, since no others may be written for an hour.
-    database.execute(
-        "DELETE FROM totals WHERE end <= ? AND end < (SELECT max(end) FROM totals)",
-        [until],
-    )?;
-    let terms = "DELETE FROM terms WHERE used < min(?1, (SELECT min(end) FROM totals)) - ?2";
-    database.execute(terms, [until, TERM_LIFE + MINUTE])?;
+    // The totals at `until` are the last whole ones before it, with the changes since.
+    let last = "SELECT ifnull(max(end), 0) FROM totals WHERE end <= ?";
+    let base: i64 = database.query_row(last, [until], |row| row.get(0))?;
+    database.execute("DELETE FROM totals WHERE end < ?", [base])?;
+    database.execute("DELETE FROM changes WHERE end <= ?", [base])?;
+    database.execute("DELETE FROM terms WHERE used < ? - ?", [base, TERM_LIFE + MINUTE])?;
     Ok(())
 }

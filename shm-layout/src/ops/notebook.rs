@@ -13,7 +13,9 @@ use crate::model::exit_cause::ExitCause;
 use crate::model::fault::{Fault, Result};
 use crate::model::limits::DEFAULT_SERIES_LIMIT;
 use crate::ops::registration::{RegisterError, Registration};
+use crate::reclaim::fold;
 use crate::sets::member::Draft;
+use crate::sets::names::{self, TOOL_ROLE};
 use crate::sets::set::Set;
 use crate::space::heap;
 use crate::state::departed::Departed;
@@ -48,10 +50,11 @@ pub fn with<T>(writer: Writer, work: impl FnOnce(&Notebook) -> Result<T>) -> Res
         let done = work(&notebook);
         notebook.prune().and(done)
     });
-    registration.close(writer).and(done)
+    registration.close(writer).and(fold::collect_if_due(writer)).and(done)
 }
 
 /// The newest process that has `pid` in the namespace of `asker`: a live one, or else one that has just gone.
+/// Our own commands are passed over.
 pub fn find(writer: Writer, asker: Identity, pid: u32, alive: bool) -> Result<Option<SlotData>> {
     let is_it = |slot: &SlotData| {
         (slot.identity.pid, slot.identity.pid_namespace) == (pid, asker.pid_namespace)
@@ -61,7 +64,9 @@ pub fn find(writer: Writer, asker: Identity, pid: u32, alive: bool) -> Result<Op
         if let Some(slot) = roster.tenant(*writer, process)?.filter(|slot| is_it(slot))
             && (writer.life_of(process) == Life::Alive) == alive
         {
-            return Ok(Some(slot.clone()));
+            let is_tool = slot.tenant.role != 0
+                && names::name(*writer, slot.tenant.role)?.is_some_and(|role| role == TOOL_ROLE);
+            return Ok((!is_tool).then(|| slot.clone()));
         }
     }
     let since = writer.host.wall_clock().saturating_sub(JUST_NOW);

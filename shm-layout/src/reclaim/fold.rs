@@ -62,6 +62,15 @@ pub fn fold(writer: Writer, effort: Effort) -> Result<Folded> {
     Ok(Folded { ran: true, processes: batch.processes, made_room })
 }
 
+/// Frees garbage if there is enough of it, and folds nobody.
+pub(crate) fn collect_if_due(writer: Writer) -> Result<()> {
+    let is_due = collect::is_due(writer) && fold_log::unfinished(*writer).is_none();
+    match is_due.then(|| Lease::try_take(writer, header::FOLD_LOCK)).flatten() {
+        Some(_lock) => collect::collect(writer).map(drop),
+        None => Ok(()),
+    }
+}
+
 /// The blocks that `processes` own, by process.
 fn blocks_of<'a>(writer: Writer<'a>, processes: &BTreeSet<AttachId>) -> Result<Vec<Block<'a>>> {
     let mut blocks = Vec::new();

@@ -31,7 +31,7 @@ pub struct Departed {
     /// How many of those there were beside `slot`.
     pub other_requests: usize,
     /// What the fold found noted as its cause.
-    pub(crate) cause: ExitCause,
+    pub cause: ExitCause,
     /// Whether it was one of shmstat's own commands.
     pub(crate) is_tool: bool,
     /// How many of those its ring has counted so far.

@@ -114,6 +114,11 @@ impl<'a> Home<'a> {
         self.0[ORDERLY_AT].set(wall_clock.max(1).next_multiple_of(2 * HAS_STATUS) | status);
     }
 
+    /// Takes that back. Nobody has counted it, since the process lives.
+    pub fn unmark_orderly(self) {
+        self.0[ORDERLY_AT].set(0);
+    }
+
     /// Sets the role.
     pub fn set_role(self, role: NameId) {
         self.0[ROLE].set(role.into());

@@ -7,6 +7,7 @@ use shmstat_layout::counts::notes;
 use shmstat_layout::memory::access::{AttachId, Effort};
 use shmstat_layout::model::exit_cause::ExitCause;
 use shmstat_layout::reclaim::fold;
+use shmstat_layout::state::departure;
 use shmstat_layout::state::roster::Roster;
 use shmstat_layout::sys::lock;
 use shmstat_reader::Reader;
@@ -15,6 +16,7 @@ use crate::local::attachment::Attachment;
 
 /// How often memory is read, unless that would take over 1% of the time.
 const INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a parent gets to say why its child has died.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -23,13 +25,21 @@ pub(super) struct Witness {
     /// By attach id, the last known memory of each process that was alive at the last look.
     live: HashMap<u64, Option<u64>>,
     next_reading: Instant,
+    /// How many deaths had been put down to memory at the last reading.
+    oom_deaths: Option<u64>,
     /// The processes that went together, and when.
     gone: Vec<(Instant, Vec<AttachId>)>,
 }
 
 impl Witness {
     pub fn new(reader: Reader) -> Self {
-        Self { reader, live: HashMap::new(), next_reading: Instant::now(), gone: Vec::new() }
+        Self {
+            reader,
+            live: HashMap::new(),
+            next_reading: Instant::now(),
+            oom_deaths: None,
+            gone: Vec::new(),
+        }
     }
 
     /// What goes wrong here costs only a detail of a departure, so it is not reported.
@@ -46,15 +56,24 @@ impl Witness {
             self.gone.push((now, gone.into_iter().map(|(process, _)| process).collect()));
         }
         if now >= self.next_reading {
-            lock(&attachment.oom_kills).look();
+            self.count_kills(attachment);
             for (process, usage) in self.reader.usage().unwrap_or_default() {
                 self.live.entry(process).and_modify(|bytes| *bytes = Some(usage.resident_bytes));
             }
-            self.next_reading = now + INTERVAL.max(now.elapsed() * 100);
+            self.next_reading = now + (now.elapsed() * 100).clamp(INTERVAL, LONGEST_INTERVAL);
         }
         if self.gone.first().is_some_and(|(at, _)| now - *at >= GRACE) {
             self.settle(attachment);
         }
+    }
+
+    /// A kill that a parent has claimed explains no other death.
+    fn count_kills(&mut self, attachment: &Attachment) {
+        let deaths = departure::counted_causes(*attachment.writer())[ExitCause::Oom as usize];
+        let claimed = deaths.saturating_sub(self.oom_deaths.replace(deaths).unwrap_or(deaths));
+        let mut kills = lock(&attachment.oom_kills);
+        kills.look();
+        (0..claimed).all(|_| kills.claim(1));
     }
 
     /// Folds the processes that nobody is going to explain, so that they are counted as unknown.

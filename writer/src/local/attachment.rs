@@ -164,6 +164,7 @@ impl Attachment {
     /// Says that this process is about to die of `cause`. With no room for that, the cause is unknown.
     pub fn fail(&self, cause: ExitCause, stack: &str, requests: &[Vec<u8>]) {
         self.failed.store(true, Relaxed);
+        self.home.get().inspect(|(home, _)| home.unmark_orderly());
         let _ = self.with_notes(|notes| {
             notes.cause(self.presence.id(), cause)?;
             notes.failure(stack, sys::resident_bytes())?;

@@ -69,8 +69,9 @@ impl Segment {
         self.with_child(pid, true, |attachment, process, child| {
             let requests = notebook::requests_of(*attachment.writer(), process)?;
             attachment.with_notes(|notes| {
-                // One that has said that it is leaving is counted already.
-                if child.orderly_at == 0 {
+                // One that has said that it is leaving is counted as an exit. One of the first release
+                // may yet say so.
+                if child.orderly_at == 0 && child.identity.format > 0 {
                     notes.cause(process, ExitCause::Timeout)?;
                 }
                 notes.requests(process, &requests)

@@ -192,6 +192,26 @@ fn recycling_never_pushes_out_a_crash_and_its_notes_do_not_pile_up() {
 }
 
 #[test]
+fn stacks_that_come_and_go_take_no_more_and_more_room() {
+    let (segment, stack) = (segment(), "frame\n".repeat(1000));
+    let [early, late] = [100, 1000].map(|times| {
+        (0..times).for_each(|_| segment.show_stack(7, None, &stack));
+        snapshot(&segment).segment.size
+    });
+    assert_eq!(early, late);
+}
+
+#[test]
+fn a_failure_after_saying_goodbye_is_counted_as_that_alone() {
+    let segment = segment();
+    in_child(|| {
+        segment.mark_orderly_exit();
+        segment.record_failure(ExitCause::Exception, "exec failed");
+    });
+    assert_eq!(causes(&segment), [("exception", 1)]);
+}
+
+#[test]
 fn our_own_commands_are_neither_listed_nor_counted() {
     let segment = segment();
     let leave = |role: &str, is_orderly: bool| {

@@ -18,6 +18,7 @@ use crate::{source, text};
 use watch::Watch;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(20);
+const MOST_LAST_TRIES: u32 = 60;
 const SMALLEST_SIZE: u64 = 10_000_000;
 
 /// Keep samples, departures and changes of totals in an SQLite file, until Ctrl-C or SIGTERM
@@ -64,6 +65,8 @@ pub struct Recorder {
     file: PathBuf,
     store: Store,
     watch: Option<Watch>,
+    /// How often the last look at a segment that has lost its name has been tried.
+    last_tries: u32,
     /// A segment that was created after this was empty when we began.
     began: SystemTime,
 }
@@ -81,6 +84,7 @@ impl Recorder {
             file: file.into(),
             store,
             watch: None,
+            last_tries: 0,
             began: SystemTime::now(),
         })
     }
@@ -89,6 +93,7 @@ impl Recorder {
     pub fn run(mut self, stop: &Stop) {
         let mut schedule = Schedule::on_the_wall_clock(Duration::from_secs(1));
         let (mut trouble, mut next_upkeep) = (None, Instant::now());
+        let started = (SystemTime::now(), Instant::now());
         loop {
             stop.sleep_until(schedule.due());
             let is_sample = schedule.take(Instant::now()).is_some();
@@ -96,7 +101,9 @@ impl Recorder {
             let mut done = self.look(is_sample, is_last);
             if Instant::now() >= next_upkeep {
                 next_upkeep = Instant::now() + UPKEEP_INTERVAL;
-                done = done.and(self.store.keep_up(SystemTime::now()));
+                // A clock that jumps ahead must not age the whole recording.
+                let now = SystemTime::now().min(started.0 + started.1.elapsed());
+                done = done.and(self.store.keep_up(now));
             }
             let now = done.err().map(|error| format!("{error:#}"));
             if std::mem::replace(&mut trouble, now.clone()) != now {
@@ -114,9 +121,16 @@ impl Recorder {
     }
 
     fn look(&mut self, is_sample: bool, is_last: bool) -> Result<()> {
-        if let Some(mut old) = self.watch.take_if(|watch| watch.reader.is_unlinked()) {
-            self.began = old.last_look;
-            old.look(&mut self.store, false, true)?;
+        if let Some(old) = self.watch.as_mut().filter(|watch| watch.reader.is_unlinked()) {
+            if self.last_tries == 0 {
+                self.began = old.last_look;
+            }
+            self.last_tries += 1;
+            let looked = old.look(&mut self.store, false, true);
+            if looked.is_ok() || self.last_tries == MOST_LAST_TRIES {
+                (self.watch, self.last_tries) = (None, 0);
+            }
+            looked?;
         }
         let watch = match &mut self.watch {
             Some(watch) => watch,

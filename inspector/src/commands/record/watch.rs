@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use nix::time::ClockId;
 use shmstat_reader::{
     Departure, ExitCause, Exits, Process, Profile, Reader, Snapshot, SnapshotOptions, Usage, data,
 };
@@ -57,6 +58,11 @@ struct Gone {
     stored: Option<Departure>,
 }
 
+/// Of this thread. The clock on the wall would count a stall as work.
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
 impl Watch {
     /// If the segment was created after `began`, all that it has counted is news.
     pub fn new(reader: Reader, began: SystemTime) -> Result<Self> {
@@ -79,13 +85,13 @@ impl Watch {
 
     /// After an error, the next look stores the changes and departures that this one could not.
     pub fn look(&mut self, store: &mut Store, is_sample: bool, is_last: bool) -> Result<()> {
-        let began = Instant::now();
+        let (began, cpu) = (Instant::now(), cpu_time());
         let with_kinds = is_last || began >= self.due.changes;
         // The profile is in the samples.
         let wanted = |kind: &str| with_kinds && kind != data::KIND && !Profile::needs_kind(kind);
         let mut snapshot = self.reader.snapshot_with(&SnapshotOptions::new().kinds(&wanted))?;
         let departures = self.departures(&mut snapshot);
-        let reading_time = began.elapsed();
+        let reading_time = cpu_time().saturating_sub(cpu);
         self.read_usage();
         let with_usage = is_sample && began >= self.due.usage_stored;
         let usage = self.live.values().filter_map(|&(process, usage)| Some((process, usage?)));
@@ -113,9 +119,7 @@ impl Watch {
             self.gone.entry(departure.slot.process.attach_id).or_default().stored =
                 Some(departure.clone());
         }
-        if is_sample {
-            self.exits = snapshot.exits;
-        }
+        self.exits = snapshot.exits;
         if with_kinds {
             let for_size =
                 Duration::from_secs_f64(bytes as f64 / CHANGE_BYTES).min(LONGEST_INTERVAL);
@@ -129,12 +133,13 @@ impl Watch {
     }
 
     fn read_usage(&mut self) {
-        let began = Instant::now();
+        let (began, cpu) = (Instant::now(), cpu_time());
         if began >= self.due.usage_read {
             for (process, usage) in self.reader.usage().unwrap_or_default() {
                 self.live.entry(process).and_modify(|live| live.1 = Some(usage));
             }
-            self.due.usage_read = began + (began.elapsed() * REST).saturating_sub(2 * EARLY);
+            self.due.usage_read =
+                began + (cpu_time().saturating_sub(cpu) * REST).saturating_sub(2 * EARLY);
         }
     }
 
