@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
 use shmstat_reader::{Moment, ProfileRow, TaskPhase};
 
@@ -15,6 +15,9 @@ use crate::source;
 use crate::table::{Column, Table};
 use crate::window::{Period, Window, parse_time};
 use crate::{json, text, units};
+
+/// As many as a segment's history can hold.
+const MOST_ROWS: usize = 1 << 20;
 
 /// Show what everyone was waiting for at recent moments, even after the server has died
 #[derive(clap::Args)]
@@ -56,22 +59,87 @@ struct Shown {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let is_recording = source::is_recording(&self.segment);
-        let mut shown = if is_recording { self.of_recording()? } else { self.of_segment()? };
-        if let Some(time) = self.at {
-            shown = vec![nearest(shown, time)?];
+        let recording = source::is_recording(&self.segment).then(|| Recording::open(&self.segment));
+        let recording = recording.transpose()?;
+        let (is_brief, mut summary) =
+            (!(self.json || self.slots || self.at.is_some()), Summary::new());
+        let needs_slots = self.filter.needs_processes() || self.filter.needs_activities();
+        match &recording {
+            Some(recording) if is_brief && !needs_slots => {
+                self.summarise(recording, &mut summary)?
+            }
+            _ if is_brief => self.each(recording, |shown| {
+                summary.add_shown(&shown);
+                Ok(())
+            })?,
+            _ if self.json => {
+                // One at a time, since a day has millions of slots.
+                let (mut before, mut text) = ("[", Vec::new());
+                self.each(recording, |shown| {
+                    text.clear();
+                    json::write(&mut text, &moment_json(&shown))?;
+                    out.write_all(std::mem::replace(&mut before, ",").as_bytes())?;
+                    Ok(out.write_all(text.trim_ascii_end())?)
+                })?;
+                return Ok(writeln!(out, "{}]", before.trim_matches(','))?);
+            }
+            _ => {
+                let (mut all, mut slots) = (Vec::new(), 0);
+                self.each(recording, |shown| {
+                    slots += all.push_mut(shown).moment.slots.len();
+                    ensure!(
+                        slots <= MOST_ROWS,
+                        "that is over {MOST_ROWS} rows; choose a shorter time, or use --json"
+                    );
+                    Ok(())
+                })?;
+                return Ok(write_slots(out, &all)?);
+            }
         }
-        for Shown { moment, others, .. } in &mut shown {
-            moment.slots.retain(|slot| self.filter.accepts_slot(slot));
-            others
+        Ok(summary.table.write(out)?)
+    }
+
+    /// Visits each moment that is asked for, after the filter.
+    fn each(
+        &self,
+        recording: Option<Recording>,
+        mut visit: impl FnMut(Shown) -> Result<()>,
+    ) -> Result<()> {
+        let mut near = Vec::new();
+        let mut take = |mut shown: Shown| {
+            shown.moment.slots.retain(|slot| self.filter.accepts_slot(slot));
+            shown
+                .others
                 .iter_mut()
                 .for_each(|others| others.retain(|(row, _)| self.filter.accepts_row(row)));
+            if self.at.is_none() {
+                return visit(shown);
+            }
+            near.push(shown);
+            Ok(())
+        };
+        match recording {
+            Some(recording) => self.of_recording(&recording, take)?,
+            None => self.of_segment()?.into_iter().try_for_each(&mut take)?,
         }
-        if self.json {
-            return Ok(json::write(out, &json::Lazy(shown.iter().map(moment_json)))?);
-        }
-        let each_slot = self.slots || self.at.is_some();
-        Ok(if each_slot { write_slots(out, &shown) } else { write_moments(out, &shown) }?)
+        self.at.map_or(Ok(()), |time| visit(nearest(near, time)?))
+    }
+
+    /// Without looking at each slot by itself, which for a day takes seconds.
+    fn summarise(&self, recording: &Recording, summary: &mut Summary) -> Result<()> {
+        let period = self.period(recording.span()?)?;
+        let (name, mut covered) = (
+            |row: &ProfileRow| self.filter.accepts_row(row).then(|| row.name().into()),
+            period.from,
+        );
+        recording.tallies(period, name, |period, moment, counts| {
+            summary.add(
+                &moment,
+                age(std::mem::replace(&mut covered, period.to), period.from),
+                counts,
+                false,
+            );
+        })
     }
 
     fn period(&self, all: Period) -> Result<Period> {
@@ -105,21 +173,22 @@ impl Args {
         Ok(moments.into_iter().map(shown).collect())
     }
 
-    fn of_recording(&self) -> Result<Vec<Shown>> {
+    fn of_recording(
+        &self,
+        recording: &Recording,
+        mut visit: impl FnMut(Shown) -> Result<()>,
+    ) -> Result<()> {
         const AROUND: Duration = Duration::from_secs(90);
-        let recording = Recording::open(&self.segment)?;
         let period = match self.at {
             Some(time) => Period::ending(time + AROUND, 2 * AROUND),
             None => self.period(recording.span()?)?,
         };
-        let (mut shown, mut covered) = (Vec::new(), period.from);
+        let mut covered = period.from;
         recording.moments(period, |Past { period, moment, mut others, .. }| {
             others.retain(|(row, _)| !row.idle);
             let gap = age(std::mem::replace(&mut covered, period.to), period.from);
-            shown.push(Shown { kept: moment.slots.len(), moment, others: Some(others), gap });
-            Ok(())
-        })?;
-        Ok(shown)
+            visit(Shown { kept: moment.slots.len(), moment, others: Some(others), gap })
+        })
     }
 }
 
@@ -146,16 +215,23 @@ fn nearest(shown: Vec<Shown>, time: SystemTime) -> Result<Shown> {
     Ok(Shown { gap: Duration::ZERO, ..best })
 }
 
-fn write_moments(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {
-    let numbers = ["AGO", "BUSY", "IDLE"].map(Column::right);
-    let columns = [Column::left("TIME")].into_iter().chain(numbers);
-    let mut table = Table::new(columns.chain([Column::left("WAITS").cut()]));
-    let now = SystemTime::now();
-    for Shown { moment, kept, others, gap } in shown {
-        if gap.as_secs() > 0 {
-            let note = format!("(nothing was recorded for {})", units::duration(*gap));
-            table.row([&units::time(moment.time - *gap), "", "", "", &note]);
+/// A row for each moment.
+struct Summary {
+    table: Table,
+    now: SystemTime,
+}
+
+impl Summary {
+    fn new() -> Self {
+        let numbers = ["AGO", "BUSY", "IDLE"].map(Column::right);
+        let columns = [Column::left("TIME")].into_iter().chain(numbers);
+        Self {
+            table: Table::new(columns.chain([Column::left("WAITS").cut()])),
+            now: SystemTime::now(),
         }
+    }
+
+    fn add_shown(&mut self, Shown { moment, kept, others, gap }: &Shown) {
         // Of a random choice of the busy slots, the counts are scaled up and marked as estimates.
         let scale = if others.is_some() { 1.0 } else { f64::from(moment.busy) / *kept as f64 };
         let listed = Vec::from_iter(moment.slots.iter().map(|slot| (past::row(slot), scale)));
@@ -163,21 +239,34 @@ fn write_moments(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {
         for (row, slots) in listed.iter().chain(others.iter().flatten()) {
             *counts.entry(row.name()).or_default() += slots;
         }
-        let mut counts = Vec::from_iter(counts);
-        counts.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let counts = counts.iter().map(|(wait, count)| match scale > 1.0 {
+        self.add(moment, *gap, counts.into_iter().collect(), scale > 1.0);
+    }
+
+    fn add(
+        &mut self,
+        moment: &Moment,
+        gap: Duration,
+        mut counts: Vec<(&str, f64)>,
+        are_estimates: bool,
+    ) {
+        if gap.as_secs() > 0 {
+            let note = format!("(nothing was recorded for {})", units::duration(gap));
+            self.table.row([&units::time(moment.time - gap), "", "", "", &note]);
+        }
+        counts.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0)));
+        let counts = counts.iter().map(|&(wait, count)| match are_estimates {
             true => format!("~{count:.0} {wait}"),
-            false => format!("{} {wait}", units::number(*count)),
+            false if count.fract() == 0.0 => format!("{} {wait}", count as u64),
+            false => format!("{} {wait}", units::number(count)),
         });
-        table.row([
+        self.table.row([
             units::time(moment.time),
-            units::duration(Duration::from_secs(age(moment.time, now).as_secs())),
+            units::duration(Duration::from_secs(age(moment.time, self.now).as_secs())),
             moment.busy.to_string(),
             moment.idle.to_string(),
             Vec::from_iter(counts).join(", "),
         ]);
     }
-    table.write(out)
 }
 
 fn write_slots(out: &mut dyn Write, shown: &[Shown]) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Reading the samples of a recording: as profiles, and as moments.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -104,6 +105,46 @@ impl Recording {
             self.frames(period, |covered, sample: Sample| match sample.ticks {
                 0 => Ok(()),
                 _ => visit(self.past(covered, sample)?),
+            })
+        })
+    }
+
+    /// Visits each moment of `period` without its slots, and with how many busy ones had each `name`.
+    pub fn tallies(
+        &self,
+        period: Period,
+        name: impl Fn(&ProfileRow) -> Option<String>,
+        mut visit: impl FnMut(Period, Moment, Vec<(&str, f64)>),
+    ) -> Result<()> {
+        // For each term, whether it is idle, and the position of its name.
+        let (mut known, mut names) = (HashMap::new(), Vec::<String>::new());
+        let mut tally = |covered: Period, sample: Sample| {
+            let (mut all, mut named) = ([0; 2], BTreeMap::new());
+            for (doing, count) in sample.counts() {
+                if let Entry::Vacant(new) = known.entry(doing) {
+                    let row = self.row(doing)?;
+                    let position = name(&row).filter(|_| !row.idle).map(|name| {
+                        names.iter().position(|other| *other == name).unwrap_or_else(|| {
+                            names.push(name);
+                            names.len() - 1
+                        })
+                    });
+                    new.insert((row.idle, position));
+                }
+                let (idle, position) = known[&doing];
+                add(&mut all[usize::from(idle)], count);
+                position.inspect(|&position| add(named.entry(position).or_default(), count));
+            }
+            let mean = |count: u64| count as f64 / f64::from(sample.ticks);
+            let [busy, idle] = all.map(|count| mean(count).round() as u32);
+            let named = named.into_iter().map(|(position, count)| (&*names[position], mean(count)));
+            visit(covered, Moment::new(covered.from, busy, idle, Vec::new()), named.collect());
+            Ok(())
+        };
+        self.reading(|| {
+            self.frames(period, |covered, sample: Sample| match sample.ticks {
+                0 => Ok(()),
+                _ => tally(covered, sample),
             })
         })
     }

@@ -187,4 +187,6 @@ fn a_stored_recording_opens_whole() {
     );
     assert_row(&run(&["ps", file, "--exited"]), "13672 worker 1.06s 12.5MiB unexplained");
     assert_eq!(json(&["history", file, "--json"])[3]["busy"], 4);
+    assert_row(&run(&["history", file]), "3 3 3 demo:sleep");
+    assert_row(&run(&["history", file, "--activity", "*"]), "1 5 1 demo:sleep");
 }
