@@ -38,7 +38,7 @@ impl<'a> Values<'a> {
         Self(&entry[if shape.is_single() { SINGLE_VALUE } else { RECORD + 1 }..][..shape.width], 0)
     }
 
-    /// Which of the two copies it is, for the [pages](crate::counts::pages) that go with it.
+    /// Which of the two copies it is, for the [pages] that go with it.
     #[inline(always)]
     pub fn copy(self) -> usize {
         self.1

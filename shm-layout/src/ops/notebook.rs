@@ -1,4 +1,4 @@
-//! Writing [notes](crate::counts::notes), and forgetting those of processes that are no longer listed.
+//! Writing [notes], and forgetting those of processes that are no longer listed.
 //!
 //! Whoever inserts a process's cause also counts it, so each is counted at most once. A fold counts a
 //! process that has none as unknown, and a cause that comes after that is shown but not counted.
