@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times what `shmstat.instrument()` adds, beside OpenTelemetry's instrumentors, as a Markdown table.
+"""Times what `shmstat.instrument()` adds, beside OpenTelemetry's instrumentors, in Markdown.
 
 It makes a release build in a virtual environment of its own. Three processes take turns: a plain
 one, one with shmstat and one with OpenTelemetry's SDK, whose exporter throws everything away. Each
@@ -23,8 +23,8 @@ PEERS = [
     "redis==8.2.1",
     "starlette==1.11.2",
     "opentelemetry-sdk==1.45.2",
-    "opentelemetry-instrumentation-flask",
-    "opentelemetry-instrumentation-sqlite3",
+    "opentelemetry-instrumentation-flask==0.66b2",
+    "opentelemetry-instrumentation-sqlite3==0.66b2",
 ]
 ROUNDS, LOOPS = 150, 100
 # Each piece of work's name, and whether OpenTelemetry instruments it here.

@@ -1,6 +1,10 @@
 """The middleware for ASGI."""
 
+# So that the annotations of inner functions are not evaluated for each request.
+from __future__ import annotations
+
 import sys
+from collections.abc import Awaitable
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
@@ -48,29 +52,29 @@ class ASGIMiddleware:
         await serve(self.app, self._metrics, self._route, scope, receive, send)
 
 
-async def serve(
+def serve(
     app: ASGIApp,
     metrics: Metrics,
     route: Route | None,
     scope: Message,
     receive: Receive,
     send: Send,
-) -> None:
+) -> Awaitable[None]:
     if scope["type"] == "lifespan":
-        return await app(scope, receive, _noting_shutdown(send))
+        return app(scope, receive, _noting_shutdown(send))
     outer = scope.get(KEY)
     if outer and not outer.work.is_open:
         outer = None
     if scope["type"] != "http" or (outer and outer.covers(metrics, route)):
-        return await app(scope, receive, send)
+        return app(scope, receive, send)
     request = scope[KEY] = Request(metrics, route, scope["method"], scope["path"], outer)
     in_asgi.set(request)
     answer = _answer(app, request, scope, receive, send)
     if outer:
-        return await answer
+        return answer
     follow_child_tasks(request.work)
     request.work.suspend()
-    await Stepped(request.work, answer)
+    return Stepped(request.work, answer)
 
 
 async def _answer(
@@ -85,12 +89,18 @@ async def _answer(
 
     async def watch(message: Message) -> None:
         nonlocal started
-        is_last = message["type"] in _BODIES and not message.get("more_body")
-        if message["type"] == "http.response.start":
-            # They may be any iterable, which the server has yet to read.
-            headers = list(message.get("headers", ()))
-            message = {**message, "headers": headers} if headers else message
-            length = next((v for name, v in headers if name.lower() == b"content-length"), "")
+        kind = message["type"]
+        is_last = kind in _BODIES and not message.get("more_body")
+        if kind == "http.response.start":
+            headers, length = message.get("headers", ()), b""
+            if type(headers) not in (list, tuple):
+                # They may be any iterable, which the server has yet to read.
+                headers = list(headers)
+                message = {**message, "headers": headers}
+            for name, value in headers:
+                if name.lower() == b"content-length":
+                    length = value
+                    break
             started = True
             request.respond(int(message["status"]), length, scope, starlette_route)
         if is_last:

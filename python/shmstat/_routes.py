@@ -18,13 +18,12 @@ def starlette_route(scope: Message) -> str:
     if route and getattr(included, "original_route", None) is route:
         route = included
     is_mount = hasattr(route, "routes")
-    return _mounts(scope) + ("" if is_mount else getattr(route, "path", ""))
+    mounts = _mounts(scope) if "app_root_path" in scope else ""
+    return mounts + ("" if is_mount else getattr(route, "path", ""))
 
 
 def _mounts(scope: Message) -> str:
     """The patterns of the mounts that took the start of the path."""
-    if "app_root_path" not in scope:
-        return ""
     taken = scope["root_path"].removeprefix(scope["app_root_path"])
     patterns, parent = "", scope.get("router")
     while taken:

@@ -1,6 +1,5 @@
 """Telling when a request's coroutines and greenlets run, and when they wait for their turn."""
 
-import contextlib
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -13,7 +12,7 @@ from ._native import Work
 def begin(text: str) -> Work:
     """Shows a request or a task, as running."""
     work = tracker.begin(_segment.current(), text)
-    if work.task and hasattr(task := work.task(), "gr_frame"):
+    if (reference := work.task) and hasattr(task := reference(), "gr_frame"):
         _follow_greenlet(task, work)
     return work
 
@@ -58,11 +57,10 @@ class Stepped:
 
 def follow_child_tasks(work: Work) -> None:
     """A loop that has a task factory already keeps it."""
-    if work.task and hasattr(task := work.task(), "get_loop"):
+    if (reference := work.task) and hasattr(task := reference(), "get_loop"):
         loop = task.get_loop()
-        with contextlib.suppress(NotImplementedError):
-            if loop.get_task_factory() is None:
-                loop.set_task_factory(_make_task)
+        if loop.get_task_factory() is None:
+            loop.set_task_factory(_make_task)
 
 
 def _make_task(loop: Any, coroutine: Any, **keywords: Any) -> Any:

@@ -1,5 +1,8 @@
 """The middleware for WSGI."""
 
+# So that the annotations of inner functions are not evaluated for each request.
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The examples in docs/python.md."""
+"""The examples in docs/python.md and docs/instrumenting.md."""
 
 import re
 import sys
@@ -9,7 +9,8 @@ import pytest
 from servers import serving
 from support import python, run
 
-MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "python.md").read_text() + (DOCS / "instrumenting.md").read_text()
 EXAMPLES = re.findall(r"^```python\n(.*?)^```", MANUAL, re.MULTILINE | re.DOTALL)
 FILES = {code.split()[1]: code for code in EXAMPLES if code.startswith("# ")}
 

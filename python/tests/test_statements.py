@@ -81,4 +81,4 @@ def test_no_text_is_an_error_and_the_busiest_statement_stays(system):
     found = recorded(system, *(sql for one in nonsense + huge for sql in (one, "SELECT busy")))
     assert len(found) <= 1001
     assert max(len(one.get("text", "").encode()) for one in found) <= 4096
-    assert [one["total"]["calls"] for one in found if one["text"] == "SELECT busy"] == [3002]
+    assert [one["total"]["calls"] for one in found if one.get("text") == "SELECT busy"] == [3002]

@@ -9,10 +9,10 @@ from .wrap import Function, replace
 
 
 def _note_route(original: Function) -> Function:
-    async def handle(self: Any, scope: Any, receive: Any, send: Any) -> None:
+    def handle(self: Any, scope: Any, receive: Any, send: Any) -> Any:
         if (work := tracker.work()) and (route := starlette_route(scope)):
             work.set_route(route)
-        await original(self, scope, receive, send)
+        return original(self, scope, receive, send)
 
     return handle
 
