@@ -86,7 +86,8 @@ def put_through_its_paces(server, segment, page):
     assert snapshot["exits"]["unexplained"] >= 3
     # A worker that is reloaded while it still imports has never attached, and so is no exit.
     assert snapshot["exits"]["orderly"] >= len(recycled)
-    assert sum(snapshot["exits"].values()) >= len(recycled) + len(old) + 3
+    exits = snapshot["exits"]
+    assert exits["orderly"] + exits["unexplained"] >= len(recycled) + len(old) + 3
     assert not any(snapshot["shortages"].values())
     assert "secret" not in json.dumps(snapshot)
 
@@ -123,7 +124,8 @@ def test_a_worker_that_uvicorn_shuts_down_leaves_in_order(folder):
     with serving("uvicorn", *arguments, SHMSTAT_SEGMENT=folder / "shop") as server:
         server.master.terminate()
         assert server.master.wait() == -signal.SIGTERM
-    assert shmstat.snapshot(folder / "shop")["exits"] == {"orderly": 1, "unexplained": 0}
+    exits = shmstat.snapshot(folder / "shop")["exits"]
+    assert (exits["orderly"], exits["unexplained"]) == (1, 0)
 
 
 def test_a_deployment_that_wipes_its_folder_after_preloading(folder):
