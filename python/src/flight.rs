@@ -104,7 +104,10 @@ impl Flight {
         let growth = &mut self.state.get(py).borrow_mut().growth;
         if growth.is_none() {
             let help = "How far requests and tasks have raised their process's peak memory.";
-            let field = Field::counter("total").help(help).exported_name("memory_growth_bytes");
+            let field = Field::counter("total")
+                .unit("bytes")
+                .help(help)
+                .exported_name("memory_growth_bytes");
             let kind = Definition::new("memory_growth_bytes").label("route").field(field);
             *growth = segment.register_definition(kind.series_limit(MOST_ROUTES)).ok();
         }
