@@ -2,10 +2,12 @@
 
 import _thread
 import contextlib
+import gc
 import os
 import signal
 import sys
 from collections import defaultdict
+from types import FrameType
 from typing import Any
 
 from . import _native, _stacks
@@ -50,10 +52,24 @@ def _watch() -> None:
             _show(stuck)
 
 
+def _frames() -> dict[int, FrameType]:
+    # Before 3.11.9, a collection in the middle of this call can deadlock the interpreter.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if was_collecting:
+            gc.enable()
+    # Our own would be a cycle that keeps all the others.
+    for ident in list(frames):
+        if frames[ident] is sys._getframe():
+            del frames[ident]
+    return frames
+
+
 def _show(stuck: list[Work]) -> None:
-    threads = sys._current_frames()
-    # This very frame is among them, which would be a cycle that keeps all the others.
-    threads = {ident: frame for ident, frame in threads.items() if frame is not sys._getframe()}
+    threads = _frames()
     tasks: dict[Work, Any] = {work: work.task and work.task() for work in stuck}
     children = defaultdict(list)
     for loop in {task.get_loop() for task in tasks.values() if hasattr(task, "get_loop")}:

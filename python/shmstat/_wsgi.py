@@ -74,17 +74,26 @@ def serve(
 
         return counted_write
 
+    # uWSGI's is a function. It returns the file itself, and must get that very object back.
+    file_wrapper, files = environ.get("wsgi.file_wrapper"), []
+    if file_wrapper is not None and not isinstance(file_wrapper, type):
+
+        def wrap_file(*args: Any) -> Any:
+            files.append(file_wrapper(*args))
+            return files[-1]
+
+        environ["wsgi.file_wrapper"] = wrap_file
+
     try:
         body = app(environ, start)
     except BaseException:
         request.fail()
         request.finish()
         raise
-    if type(body) in (list, tuple):
-        # Servers take the length of these, so they cannot be wrapped.
+    if type(body) in (list, tuple) or (files and body is files[-1]):
+        # Servers take the length of a list or a tuple, so those cannot be wrapped either.
         request.finish()
         return body
-    file_wrapper = environ.get("wsgi.file_wrapper")
     wrapped = _Body(body, request)
     if isinstance(file_wrapper, type) and isinstance(body, file_wrapper):
         # The server uses `sendfile` only if it gets its own object back.
@@ -142,6 +151,12 @@ class _Body:
         finally:
             # Before the server ends a chunked response.
             self._request.finish()
+
+    def __getattr__(self, name: str) -> Any:
+        # Django's body is its response, whose status a caller may read.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._body, name)
 
     def close(self) -> None:
         # First, since frameworks run their after-response tasks in `close`.

@@ -151,6 +151,10 @@ impl<'a> Scanner<'a> {
         match (self.byte(0), self.byte(1)) {
             (b'"', _) if !self.is_mysql() => return !self.skip_quoted(false),
             (b'`', _) if self.dialect != Dialect::Postgresql => return !self.skip_quoted(false),
+            (b'[', _) if is_sqlite => {
+                self.skip_past("]");
+                return !self.sql[start..self.at].ends_with(']');
+            }
             (b'\'' | b'"', _) => {
                 self.has_escapes = continues;
                 self.skip_quoted(continues || self.dialect == Dialect::Mysql);
@@ -229,7 +233,10 @@ impl<'a> Output<'a> {
             && first == b'"'
             && !precedes_dot
             && last != "."
-            && (self.in_list || is_any(last, &["=", "<", ">", "|", "like", "glob", "match"]));
+            && (self.in_list
+                || is_any(last, &["=", "<", ">", "|", "like", "glob", "match", "is", "between"])
+                || is_any(last, &["not"]) && is_any(self.back(2), &["is"])
+                || is_any(last, &["and"]) && is_any(self.back(3), &["between"]));
         text == VALUE
             || may_be_string
             || names_savepoint && !is_any(text, &["savepoint"])

@@ -120,3 +120,20 @@ def test_celery_tasks_recycling_a_time_limit_and_a_crash(folder):
     kinds = {kind["name"]: [one["labels"] for one in kind["series"]] for kind in snapshot["kinds"]}
     for labels in ["deeds.ok", "SUCCESS"], ["deeds.fail", "FAILURE"]:
         assert labels in kinds["celery_tasks"] and labels[:1] in kinds["celery_task_seconds"]
+
+
+def test_a_child_of_multiprocessing_can_still_be_pickled(folder):
+    code = """
+        import multiprocessing, pickle, sys, shmstat
+
+        class Child(multiprocessing.get_context("fork").Process):
+            def run(self):
+                pickle.dumps(self.run.__func__)
+                sys.exit("run" in vars(self))
+
+        child = Child()
+        child.start()
+        child.join()
+        print(child.exitcode)
+    """
+    assert python(code, SHMSTAT_SEGMENT=folder / "segment").stdout == "0\n"

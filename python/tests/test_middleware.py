@@ -334,3 +334,25 @@ def test_the_middleware_declares_its_metrics_again_once_a_test_has_unregistered_
         assert registry.get_sample_value("http_requests_total", labels) == 1
         for collector in list(registry._collector_to_names):
             registry.unregister(collector)
+
+
+def test_a_file_goes_back_as_itself_to_a_server_whose_file_wrapper_is_a_function(registry):
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        return environ["wsgi.file_wrapper"](file, 8192)
+
+    environ = {"REQUEST_METHOD": "GET", "wsgi.file_wrapper": lambda given, _size: given}
+    with open(__file__, "rb") as file:
+        assert shmstat.WSGIMiddleware(app, registry=registry)(environ, lambda *_: None) is file
+    assert scrape(registry)["http_requests_total{method=GET,route=,status=200}"] == 1
+
+
+def test_a_body_that_is_a_response_keeps_its_attributes(registry):
+    class Response(list):
+        status_code = 204
+
+    app = shmstat.WSGIMiddleware(lambda *_: Response(), registry=registry)
+    body = app({"REQUEST_METHOD": "GET"}, None)
+    assert body.status_code == 204
+    assert not hasattr(body, "__len__")
+    body.close()

@@ -54,6 +54,12 @@ CASES = [
         'SELECT "a" WHERE "a" = "bob" OR b = "t"."c"',
         'SELECT "a" WHERE "a" = ? OR b = "t"."c"',
     ),
+    (LITE, "SELECT [Owner's name] WHERE p = 'secret'", "SELECT [Owner's name] WHERE p = ?"),
+    (
+        LITE,
+        'SELECT p BETWEEN "a" AND "b" OR p IS "c" OR p IS NOT "d"',
+        "SELECT p BETWEEN ? AND ? OR p IS ? OR p IS NOT ?",
+    ),
     (LITE, 'INSERT INTO "t" VALUES ("bob", 1)', 'INSERT INTO "t" VALUES (...)'),
 ]
 

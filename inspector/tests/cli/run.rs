@@ -186,3 +186,14 @@ fn trouble_with_the_default_recording_or_the_segment_does_not_end_the_server() {
     let output = server.wait();
     assert!(output.code == Some(0) && output.stderr.contains("nothing is recorded"), "{output:?}");
 }
+
+#[test]
+fn sockets_that_systemd_passes_are_the_servers() {
+    let place = Place::new();
+    let output = std::process::Command::new("sh")
+        .args(["-c", r#"LISTEN_PID=$$ exec "$@""#, "sh", env!("CARGO_BIN_EXE_shmstat")])
+        .args(["run", "--segment", &place.segment, "--no-record", "--"])
+        .args(["sh", "-c", "echo $((LISTEN_PID - $$))"])
+        .output();
+    assert_eq!(output.unwrap().stdout, b"0\n");
+}

@@ -4,12 +4,14 @@ import sys
 from functools import cache, partial
 from time import perf_counter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from prometheus_client import REGISTRY
 
 from .. import _deaths, _stepping
 from .._exponential import EXPONENTIAL
 from .._metrics import Counter, Histogram
+from .._native import Work
 from .._requests import Metrics, Wanted
 
 _WANTED = {
@@ -21,6 +23,9 @@ _WANTED = {
         is_exponential=True,
     ),
 }
+
+# Not on the request itself, which tasks copy and serialise.
+_begun: WeakKeyDictionary[Any, tuple[Work, float]] = WeakKeyDictionary()
 
 
 @cache
@@ -34,11 +39,11 @@ def _begin(task: Any, **_: object) -> None:
     _metrics().keep_up(start)
     work = _stepping.begin(task.name)
     work.set_route(task.name)
-    task.request._shmstat = work, start
+    _begun[task.request] = work, start
 
 
 def _end(task: Any, state: str | None, **_: object) -> None:
-    if begun := vars(task.request).pop("_shmstat", None):
+    if begun := _begun.pop(task.request, None):
         (work, start), metrics = begun, _metrics().by_name
         # That is how a worker takes the signal for its hard time limit.
         if isinstance(error := sys.exc_info()[1], SystemExit):

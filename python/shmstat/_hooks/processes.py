@@ -24,20 +24,26 @@ def hook_waitpid(os: Any) -> None:
 def hook_process(module: Any) -> None:
     """A child prints its exception itself, and leaves by `os._exit`."""
 
-    def note_failure(original: Function) -> Function:
+    def note_failure(process: Any) -> None:
+        """On the object, since subclasses have a `run` of their own."""
+        original, was_own = process.run, "run" in vars(process)
+
         def run() -> Any:
+            # First, since the process may pickle itself.
+            del process.run
+            if was_own:
+                process.run = original
             try:
                 return original()
             except BaseException as error:
                 _deaths.record_exception(error)
                 raise
 
-        return run
+        process.run = run
 
     def make(original: Function) -> Function:
         def bootstrap(self: Any, *args: Any, **keywords: Any) -> Any:
-            # On the object, since subclasses have a `run` of their own.
-            vars(self)["run"] = note_failure(self.run)
+            note_failure(self)
             status = original(self, *args, **keywords)
             _segment.mark_orderly_exit()
             return status

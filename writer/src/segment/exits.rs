@@ -14,7 +14,10 @@ use shmstat_layout::sys::lock;
 use crate::local::attachment::Attachment;
 use crate::segment::handle::Segment;
 
+const SIGHUP: i32 = 1;
+const SIGINT: i32 = 2;
 const SIGKILL: i32 = 9;
+const SIGTERM: i32 = 15;
 
 /// Why processes end. No count depends on these, and none of them can fail: where the segment has no
 /// room, the cause stays unknown.
@@ -43,7 +46,9 @@ impl Segment {
             {
                 return Ok(());
             }
-            let is_explained = child.orderly_at != 0
+            // A server that has said goodbye often raises again the signal that asked it to.
+            let is_expected = matches!(status.signal(), None | Some(SIGHUP | SIGINT | SIGTERM));
+            let is_explained = child.orderly_at != 0 && is_expected
                 || notes::cause(*attachment.writer(), process) != ExitCause::Unknown;
             let is_out_of_memory = || {
                 let mut kills = lock(&attachment.oom_kills);

@@ -212,6 +212,17 @@ fn a_failure_after_saying_goodbye_is_counted_as_that_alone() {
 }
 
 #[test]
+fn a_goodbye_excuses_sigterm_but_not_sigkill() {
+    let segment = segment();
+    let causes = [Signal::SIGTERM, Signal::SIGKILL].map(|signal| {
+        let child = linger(|| segment.mark_orderly_exit());
+        child.signal(signal);
+        reap(&segment, child).cause
+    });
+    assert_eq!(causes, [ExitCause::Exit, ExitCause::Signal]);
+}
+
+#[test]
 fn our_own_commands_are_neither_listed_nor_counted() {
     let segment = segment();
     let leave = |role: &str, is_orderly: bool| {

@@ -25,6 +25,15 @@ use crate::text;
 const LEFT_ALONE: [Signal; 9] =
     [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTSTP, SIGCONT];
 
+/// systemd names the one process that may take the sockets which it passes, and that is us. Only a
+/// shell in between can know the server's pid before the server starts.
+pub fn with_sockets(command: &[OsString]) -> Vec<OsString> {
+    let are_ours =
+        std::env::var("LISTEN_PID").is_ok_and(|pid| pid == std::process::id().to_string());
+    let shell = ["/bin/sh", "-c", r#"LISTEN_PID=$$ exec "$@""#, "shmstat"].map(OsString::from);
+    shell.into_iter().filter(|_| are_ours).chain(command.iter().cloned()).collect()
+}
+
 pub fn spawn(command: &[OsString], environment: &BTreeMap<OsString, OsString>) -> nix::Result<Pid> {
     let text = |bytes: &[&[u8]]| CString::new(bytes.concat()).map_err(|_| Errno::EINVAL);
     let words = command.iter().map(|word| text(&[word.as_bytes()]));

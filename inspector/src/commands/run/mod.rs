@@ -63,7 +63,7 @@ impl Args {
             Ok(bootstrap) => bootstrap.add_to(&mut environment),
             Err(error) => text::warn(format_args!("Python will not be instrumented: {error:#}")),
         }
-        let child = match child::spawn(&self.command, &environment) {
+        let child = match child::spawn(&child::with_sockets(&self.command), &environment) {
             Ok(child) => child,
             Err(error) => {
                 text::warn(format_args!("cannot run {:?}: {}", self.command[0], error.desc()));
