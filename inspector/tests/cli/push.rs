@@ -121,6 +121,8 @@ fn a_translation_to_prometheus_gives_the_names_on_the_page() {
     });
     let page = crate::serve::Listening::start(&["serve", &place.segment]).page();
     let names = page.lines().filter(|line| !line.starts_with('#') && !line.contains("_latency_"));
+    // This process listens, for the mock.
+    let names = names.filter(|line| !line.starts_with("shmstat_listen_queue_"));
     let names = names.map(|line| line.split(['{', ' ']).next().unwrap().to_owned());
     let names = BTreeSet::from_iter(names.chain(["http_latency_seconds".into()]));
     assert_eq!(BTreeSet::from_iter(translated), names);
