@@ -51,10 +51,12 @@ impl Recording {
     /// From the start of its first sample to the end of its last.
     pub fn span(&self) -> Result<Period> {
         self.reading(|| {
-            // A server that dies as it starts leaves no sample.
-            let ends = "SELECT ifnull((SELECT start FROM samples ORDER BY end LIMIT 1),
-                    (SELECT (min(end) - 1) / 1000 * 1000
-                        FROM (SELECT end FROM changes UNION ALL SELECT end FROM departures))),
+            // A server that dies as it starts does so before the first sample, if there is one at all.
+            let ends = "WITH first(at) AS (SELECT min(start, end - 1) FROM samples ORDER BY end LIMIT 1),
+                early(at) AS (SELECT ifnull((SELECT at FROM first) - 3000, 0))
+                SELECT (SELECT min(at) / 1000 * 1000 FROM (SELECT at FROM first
+                    UNION ALL SELECT min(end) - 1 FROM changes WHERE end > (SELECT at FROM early)
+                    UNION ALL SELECT min(end) - 1 FROM departures WHERE end > (SELECT at FROM early))),
                 max((SELECT ifnull(max(end), 0) FROM samples), (SELECT ifnull(max(end), 0) FROM changes),
                     (SELECT ifnull(max(end), 0) FROM departures))";
             let (from, to): (Option<i64>, Option<i64>) =

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use shmstat::{Combine, Definition, DynamicHandle, Field, Segment, Selection};
-use shmstat_reader::{Snapshot, Value};
+use shmstat_reader::{ExitCause, Snapshot, Value};
 use tempfile::TempDir;
 
 use super::{Look, Recording, Store};
@@ -128,6 +128,33 @@ fn a_series_that_is_removed_keeps_its_counts_and_loses_its_gauge() {
     shop.look(2);
     let counted = shop.counted(period(0, 3), "/");
     assert_eq!((&counted[0], &counted[4]), (&Value::Unsigned(1), &Value::Absent));
+}
+
+#[test]
+fn what_comes_before_the_first_sample_or_at_its_very_start_is_within_the_span() {
+    for (millis, is_sample, exits) in [(0, true, 0), (400, false, 0), (400, false, 1)] {
+        let mut shop = Shop::new(u64::MAX);
+        let empty = shop.segment.reader().snapshot().unwrap();
+        shop.request("/", 1.0);
+        let mut snapshot = shop.segment.reader().snapshot().unwrap();
+        snapshot.taken_at = at(5) + Duration::from_millis(millis);
+        let (usage, exits, earlier) = (Vec::new(), vec![(ExitCause::Signal, exits)], Some(&empty));
+        let first = Look {
+            snapshot: &snapshot,
+            is_sample,
+            usage,
+            exits,
+            departures: &[],
+            earlier,
+            with_totals: true,
+        };
+        shop.store.add(&first).unwrap();
+        shop.earlier = Some(snapshot);
+        for _ in 0..2 {
+            assert_eq!(shop.counted(shop.read().span().unwrap(), "/")[0], Value::Unsigned(1));
+            shop.look(6);
+        }
+    }
 }
 
 #[test]
