@@ -120,7 +120,18 @@ impl Auditor {
                 book.name()
             );
         }
-        ensure!(unfolded.exits == snapshot.exits, "G4: a fold changed the count of exits");
+        let [before, after] = [unfolded.exits, snapshot.exits];
+        ensure!(
+            (before.orderly, before.unexplained) == (after.orderly, after.unexplained),
+            "G4: a fold changed the count of exits"
+        );
+        // The fold is what counts a death as unknown.
+        let causes = || before.by_cause().zip(after.by_cause()).map(|(old, new)| (old.1, new.1));
+        ensure!(causes().all(|(old, new)| old <= new), "G4: a fold lowered the count of a cause");
+        ensure!(
+            causes().map(|(_, new)| new).sum::<u64>() <= after.orderly + after.unexplained,
+            "G4: an exit is counted under two causes"
+        );
 
         (self.space, self.size) = (self.reader.check()?, snapshot.segment.size);
         let (Space { dead, garbage, shared, .. }, slots) =
