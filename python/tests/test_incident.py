@@ -157,7 +157,9 @@ def test_the_recording_alone_names_each_route_and_cause(folder, tmp_path):
     # Why the workers died. The master and the other three workers left when they were told to.
     departures = ask_recording("ps", "--exited")
     assert [one["exit_status"] for one in departures if one["cause"] == "exit"] == [0] * 4
-    crashed, hung = (one for one in departures if one["cause"] != "exit")
+    # The one that hung may still be on its way out when the other crashes.
+    deaths = (one for one in departures if one["cause"] != "exit")
+    crashed, hung = sorted(deaths, key=lambda one: one["cause"])
     assert (crashed["cause"], crashed["signal"]) == ("signal", signal.SIGSEGV)
     assert [one["route"] for one in crashed["requests"]] == ["/barcodes/<code>"]
     assert (hung["cause"], hung["route"], hung["wait"]) == ("timeout", "/checkout", "timer:sleep")
