@@ -114,7 +114,7 @@ def test_celery_tasks_recycling_a_time_limit_and_a_crash(folder):
             late, crashed = only(segment, "timeout"), only(segment, "signal")
             snapshot = shmstat.snapshot(segment)
     assert (late["orderly"], in_flight(late)) == (False, [("deeds.hang", "deeds.hang")])
-    assert ", in hang\n" in late["stack"]
+    assert ", in hang\n" in (late["stack"] or late["slot"]["stack"])
     assert (crashed["signal"], in_flight(crashed)) == (signal.SIGSEGV, [("deeds.crash",) * 2])
     assert sum(gone["orderly"] for gone in snapshot["departures"]) == 2
     kinds = {kind["name"]: [one["labels"] for one in kind["series"]] for kind in snapshot["kinds"]}
