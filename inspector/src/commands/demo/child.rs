@@ -65,16 +65,21 @@ impl Child {
     }
 
     /// Asks `children` to finish, kills those that have not after `grace`, and waits for them all.
-    pub fn stop_all(children: &mut [Self], grace: Duration) {
+    /// Returns the pid and the status of each.
+    pub fn stop_all(children: &mut [Self], grace: Duration) -> Vec<(u32, ExitStatus)> {
         let deadline = Instant::now() + grace;
         children.iter().for_each(|child| child.signal(Signal::SIGTERM));
+        let mut ended = Vec::new();
         for child in children {
-            while child.is_running() {
+            ended.extend(child.try_wait());
+            while child.pid.is_some() {
                 if Instant::now() > deadline {
                     child.signal(Signal::SIGKILL);
                 }
                 thread::sleep(POLL);
+                ended.extend(child.try_wait());
             }
         }
+        ended
     }
 }

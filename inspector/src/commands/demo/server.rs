@@ -105,7 +105,9 @@ impl Server {
             }
             thread::sleep(POLL);
         }
-        Child::stop_all(&mut workers, GRACE);
+        for (pid, status) in Child::stop_all(&mut workers, GRACE) {
+            self.segment.record_exit(pid, status);
+        }
         Ok(())
     }
 
