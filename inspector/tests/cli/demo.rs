@@ -74,7 +74,10 @@ fn number_after(text: &str, words: &str) -> u64 {
 fn under_load_workers_are_recycled_and_killed_and_no_answered_request_is_lost() {
     let demo = Demo::start(&["--for", "10m", "--max-requests", "5"]);
     demo.until("workers are recycled and killed", |snapshot| {
-        (snapshot.exits.orderly >= 4 && snapshot.exits.unexplained >= 1).then_some(())
+        // A death shows at once, and its cause only when the master has waited for the worker.
+        let is_reported = snapshot.departures.iter().any(|gone| gone.signal.is_some());
+        (snapshot.exits.orderly >= 4 && snapshot.exits.unexplained >= 1 && is_reported)
+            .then_some(())
     });
     killpg(demo.process.pid(), Signal::SIGINT).unwrap();
     let report = demo.finish().success();
