@@ -23,7 +23,7 @@ use shmstat_layout::model::value::Value;
 use shmstat_layout::ops::admin::Admin;
 use shmstat_layout::ops::check;
 use shmstat_layout::ops::registration::{Overflow, Registration, Standing};
-use shmstat_layout::reclaim::fold;
+use shmstat_layout::reclaim::upkeep;
 use shmstat_layout::sets::member::MemberId;
 use shmstat_layout::state::departure::{self, Census};
 use shmstat_layout::state::slot::{Home, Slot, Tenant};
@@ -165,7 +165,7 @@ impl Segment {
         memory::access(host.word, Access::Store(100 + id.get()), Relaxed);
         Process {
             segment: self,
-            writer: Writer::new(self.words, self.geometry, id, host, fold::fold),
+            writer: Writer::new(self.words, self.geometry, id, host, upkeep::run),
         }
     }
 
@@ -278,6 +278,11 @@ impl Process {
         self.segment.process(self.writer.id(), 100)
     }
 
+    /// The same process, with a clock by which no other process's turn at upkeep is ever recent.
+    pub fn impatient(self) -> Self {
+        self.segment.process(self.writer.id(), 1 << 30)
+    }
+
     /// As a writer that takes only free blocks, and so neither folds nor grows the file.
     pub fn frugal(self) -> Writer<'static> {
         self.writer.resigned_to(Resigned {
@@ -306,11 +311,15 @@ impl Process {
     }
 
     pub fn fold(self, effort: Effort) -> Folded {
-        fold::fold(self.writer, effort).unwrap()
+        upkeep::run(self.writer, effort).unwrap()
     }
 
     pub fn admin(self) -> Option<Admin<'static>> {
-        Admin::new(self.writer, self.segment.kind()?).unwrap()
+        self.admin_of(KIND)
+    }
+
+    pub fn admin_of(self, name: &str) -> Option<Admin<'static>> {
+        Admin::new(self.writer, Kind::find(self.segment.view(), name).unwrap()?).unwrap()
     }
 
     pub fn remove_kind_and_collect(self) {

@@ -22,7 +22,7 @@ use shmstat_layout::model::merge::rank;
 use shmstat_layout::model::shape::Shape;
 use shmstat_layout::ops::admin::Admin;
 use shmstat_layout::ops::registration::Registration;
-use shmstat_layout::reclaim::fold::fold;
+use shmstat_layout::reclaim::upkeep::run as fold;
 use shmstat_layout::sets::member::Reset;
 use shmstat_layout::sets::names;
 use shmstat_layout::state::glance::Glance;

@@ -10,6 +10,7 @@ mod removals;
 mod resets;
 mod series;
 mod slots;
+mod steps;
 mod updates;
 mod upgrades;
 mod views;

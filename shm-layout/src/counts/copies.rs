@@ -287,6 +287,25 @@ impl Copies {
         Ok(())
     }
 
+    /// Copies one entry with `fields`, in place of all that was copied before, and adds its pages to `pages`.
+    pub fn copy_alone(
+        &mut self,
+        view: View,
+        entry: Words,
+        fields: &[Field],
+        pages: &mut Pages,
+    ) -> Result<Copied<'_>> {
+        let shape = Shape::of(fields);
+        if entry.0.len() != shape.words() {
+            return Err(Fault::Damaged("a block has lost an entry"));
+        }
+        self.words.clear();
+        std::mem::swap(&mut self.pages, pages);
+        let copied = self.copy_entries(view, entry, shape, &Vec::from_iter(links(fields)));
+        std::mem::swap(&mut self.pages, pages);
+        copied.map(|()| Copied::new(&self.words, shape))
+    }
+
     /// Copies the baseline that `link` leads to, if it is that of `block`.
     pub(super) fn copy_baseline(
         &mut self,

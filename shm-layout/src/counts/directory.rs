@@ -7,16 +7,20 @@
 //! A block leaves the directory by a fold, or while it holds nothing that counts. A removed kind's
 //! directory may go on listing freed blocks, so whoever reads one asks about the kind too.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::counts::copies::{
     BASELINE_HEADER_WORDS, BLOCK_HEADER_WORDS, Copies, ENTRIES, ROW, VERSION, Wanted,
     baseline_block, owner,
 };
+use crate::counts::entry::{self, Stamps};
 use crate::counts::schema::Schema;
 use crate::memory::access::{AttachId, Budget, Link, View, Writer};
+use crate::memory::pace::Pace;
 use crate::memory::word::{Word, Words, fence, store_all};
 use crate::model::fault::{Fault, Result, TRIES, Try, retry};
+use crate::model::shape::Shape;
 use crate::space::heap::{self, Use};
 use crate::space::marks::Marks;
 use crate::space::table::{self, Table};
@@ -24,6 +28,7 @@ use crate::space::table::{self, Table};
 pub(crate) const HEADER_WORDS: usize = table::ROOT_WORDS + 1;
 const ROWS_USED: usize = table::ROOT_WORDS;
 const ROW_WORDS: usize = 2;
+const SEARCHED: usize = 64;
 const BLOCK_LINK: usize = 0;
 const BASELINE_LINK: usize = 1;
 
@@ -45,9 +50,17 @@ impl<'a> Directory<'a> {
     }
 
     /// Adds the block at `address`, whose words are `block`.
+    ///
+    /// It takes the first free row among the lowest, among some that the address picks, or else from the
+    /// last on. So the search is short, and only a small part of the rows stays unused.
     pub fn list(&self, writer: Writer<'a>, address: usize, block: &[Word]) -> Result<()> {
         let mut rows = self.rows.cursor();
-        for index in 0.. {
+        let used = self.rows_used()?;
+        // Addresses are too regular to be used as they are.
+        let picked =
+            |at| (address.wrapping_add(at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % used;
+        let picked = (0..if used > SEARCHED { SEARCHED } else { 0 }).map(picked);
+        for index in (0..used.min(SEARCHED)).chain(picked).chain(used..) {
             let row = match rows.row(self.view, index)? {
                 Some(row) => writer.writable(row),
                 None => self.rows.make_row(writer, index)?,
@@ -84,11 +97,21 @@ impl<'a> Directory<'a> {
     fn for_each<S, T>(
         &self,
         state: &mut S,
+        read: impl FnMut(&mut S, Words<'a>, Link, usize) -> Result<T>,
+        keep: impl FnMut(&mut S, Option<T>),
+    ) -> Result<()> {
+        self.for_each_in(0..self.rows_used()?, state, read, keep)
+    }
+
+    fn for_each_in<S, T>(
+        &self,
+        indexes: Range<usize>,
+        state: &mut S,
         mut read: impl FnMut(&mut S, Words<'a>, Link, usize) -> Result<T>,
         mut keep: impl FnMut(&mut S, Option<T>),
     ) -> Result<()> {
-        let (used, mut rows) = (self.rows_used()?, self.rows.cursor());
-        for index in 0..used {
+        let mut rows = self.rows.cursor();
+        for index in indexes {
             let Some(row) = rows.row(self.view, index)? else {
                 continue;
             };
@@ -116,6 +139,30 @@ impl<'a> Directory<'a> {
         };
         self.for_each(&mut users, read, |users, user| users.extend(user))?;
         Ok(users)
+    }
+
+    /// Gives `found` the stamps and one word of each entry of the block in row `index`, and says whether
+    /// there is such a row. `place` gives the shape of a version, and where its entries have that word.
+    pub fn peek(
+        &self,
+        index: usize,
+        place: impl Fn(u64) -> Option<(Shape, usize)>,
+        found: &mut Vec<(Stamps, u64)>,
+    ) -> Result<bool> {
+        let read = |found: &mut Vec<_>, _, _, address| {
+            let header = self.view.span(address, BLOCK_HEADER_WORDS)?;
+            if let Some((shape, at)) = place(header.get(VERSION)) {
+                let length = (header.get(ENTRIES) as usize).saturating_mul(shape.words());
+                let length = length.min(heap::MAX_BLOCK_WORDS);
+                let entries = self.view.span(address + BLOCK_HEADER_WORDS, length)?;
+                found.extend(entries.records(shape.words()).map(|it| entry::peek(it, shape, at)));
+            }
+            Ok(())
+        };
+        found.clear();
+        let forget = |found: &mut Vec<_>, kept: Option<()>| kept.unwrap_or_else(|| found.clear());
+        self.for_each_in(index..index + 1, found, read, forget)?;
+        Ok(index < self.rows_used()?)
     }
 
     /// Fails unless each listed block is a block of entries, owned by the process that it names.
@@ -212,9 +259,10 @@ impl<'a> Directory<'a> {
     }
 
     /// Unlinks the baselines of blocks that have gone. The caller holds the fold lock.
-    pub fn tidy(&self, writer: Writer<'a>) -> Result<()> {
+    pub async fn tidy(&self, writer: Writer<'a>, pace: &Pace) -> Result<()> {
         let (used, mut rows) = (self.rows_used()?, self.rows.cursor());
         for index in 0..used {
+            pace.spend(10).await;
             let Some(row) = rows.row(self.view, index)? else {
                 continue;
             };
@@ -230,14 +278,20 @@ impl<'a> Directory<'a> {
     }
 
     /// Visits the pages and the baselines. Blocks of entries are their owners' to keep.
-    pub fn walk(&self, marks: &mut Marks) -> Result<()> {
-        self.rows.walk(self.view, marks, &mut |marks, row| {
-            // ORDERING(baseline-ready): the baseline's block is seen as claimed.
-            let mut next = Link(row.acquire(BASELINE_LINK)).address().unwrap_or(0);
-            while next != 0 && marks.follow(next, BASELINE_HEADER_WORDS, Use::Baseline)? {
-                next = baseline_block(self.view, next)?.1;
-            }
-            Ok(())
-        })
+    pub async fn walk(&self, marks: &mut Marks<'_>) -> Result<()> {
+        self.rows
+            .walk(
+                self.view,
+                marks,
+                Some(&mut |marks, row| {
+                    // ORDERING(baseline-ready): the baseline's block is seen as claimed.
+                    let mut next = Link(row.acquire(BASELINE_LINK)).address().unwrap_or(0);
+                    while next != 0 && marks.follow(next, BASELINE_HEADER_WORDS, Use::Baseline)? {
+                        next = baseline_block(self.view, next)?.1;
+                    }
+                    Ok(())
+                }),
+            )
+            .await
     }
 }

@@ -226,6 +226,13 @@ pub(crate) fn series_id(entry: Words) -> usize {
     MemberId(entry.get(SERIES)).id()
 }
 
+/// The stamps of `entry` and word `at` of its values, which may not belong together.
+#[inline(always)]
+pub(crate) fn peek(entry: Words, shape: Shape, at: usize) -> (Stamps, u64) {
+    let stamps = Stamps { series: entry.get(SERIES), counts: entry.get(STAMP), extremes: 0 };
+    (stamps, Values::of(entry.0, shape).get(at))
+}
+
 /// Copies `entry` to `out`, of `shape.copied_words()` words. `patience` is how many more retries
 /// the whole reading may spend. Each try also gives `copy_pages` the values and the number of their
 /// copy, and it says how many words it took.

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::counts::copies::{BLOCK_HEADER_WORDS, ENTRIES, KIND, REGION, ROW, VERSION};
 use crate::counts::kind::Kind;
-use crate::counts::pages;
+use crate::counts::{entry, pages};
 use crate::memory::access::{View, Writer};
-use crate::memory::word::{Word, fence, store_all};
+use crate::memory::word::{Word, Words, fence, store_all};
 use crate::model::fault::{Fault, Result};
 use crate::model::shape::Shape;
 use crate::sets::member::MemberId;
@@ -73,6 +73,25 @@ impl<'a> EntryBlock<'a> {
         self.words[ENTRIES].get() != 0
     }
 
+    pub fn version(&self) -> u64 {
+        self.words[VERSION].get()
+    }
+
+    /// The id of each entry's series, in a block that no longer changes.
+    pub fn series_ids(&self, shape: Shape) -> Result<impl ExactSizeIterator<Item = usize>> {
+        let length = (self.words[ENTRIES].get() as usize).saturating_mul(shape.words());
+        let entries = self.words[BLOCK_HEADER_WORDS..].get(..length);
+        let entries =
+            entries.ok_or(Fault::Damaged("a block claims more entries than it can hold"))?;
+        Ok(entries.chunks_exact(shape.words()).map(|entry| entry::series_id(entry.into())))
+    }
+
+    /// One of the entries that those ids are of.
+    pub fn entry(&self, shape: Shape, at: usize) -> Words<'a> {
+        let entry = self.words[BLOCK_HEADER_WORDS..].chunks_exact(shape.words()).nth(at);
+        entry.unwrap_or_default().into()
+    }
+
     /// Names the version, while the block has no entries.
     pub fn set_version(&self, serial: u64) {
         self.words[VERSION].set(serial);
@@ -96,7 +115,7 @@ impl<'a> EntryBlock<'a> {
     }
 
     /// Takes the block out of its kind's directory, whose region must still be there.
-    pub fn unlist(&self, writer: Writer<'a>) -> Result<()> {
+    fn unlist(&self, writer: Writer<'a>) -> Result<()> {
         let directory = self.kind().open(*writer)?.directory();
         directory.unlist(writer, self.address(), self.words[ROW].get() as usize)
     }
@@ -104,15 +123,27 @@ impl<'a> EntryBlock<'a> {
     /// Gives up a block of our own that holds nothing that counts.
     pub fn abandon(self, writer: Writer<'a>) -> Result<()> {
         self.unlist(writer)?;
+        let is_removed = self.kind().is_removed(*writer);
         self.block.share(writer);
-        heap::note_loose(writer, self.words());
+        self.note_loose(writer, is_removed);
         Ok(())
     }
 
-    /// Frees a dead process's block. The caller holds the fold lock.
-    pub fn free(self, writer: Writer<'a>) {
+    /// Frees a dead process's block, and says whether its kind is there. The caller holds the fold lock.
+    pub fn free(self, writer: Writer<'a>) -> Result<bool> {
+        // A removed kind's region may be gone, so its blocks stay listed.
+        let is_there = self.kind().current(*writer)?.is_some();
+        if is_there {
+            self.unlist(writer)?;
+        }
         self.block.free(writer);
-        heap::note_loose(writer, self.words());
+        self.note_loose(writer, !is_there);
+        Ok(is_there)
+    }
+
+    fn note_loose(&self, writer: Writer, is_removed: bool) {
+        // The block may be the last that keeps a removed kind's series, which take far more than it.
+        heap::note_loose(writer, self.words() * if is_removed { 16 } else { 1 });
     }
 }
 

@@ -297,15 +297,17 @@ impl<'a> Columns<'a> {
         Ok(found)
     }
 
-    pub fn walk(&self, marks: &mut Marks) -> Result<()> {
+    pub async fn walk(&self, marks: &mut Marks<'_>) -> Result<()> {
         let view = self.view;
         for (column, part) in self.columns.iter().zip(&self.parts) {
             if marks.follow(column.address, COLUMN_WORDS, Use::Column)? {
-                column.table.walk_pages(view, marks)?;
+                column.table.walk(view, marks, None).await?;
                 let paged = part.merge.paged().map(|schema| (column.pages, pages::items(schema)));
                 for (table, items) in paged.into_iter().chain([(column.exemplars, exemplar::ITEMS)])
                 {
-                    table.walk(view, marks, &mut |marks, link| items.walk(view, link, marks))?;
+                    table
+                        .walk(view, marks, Some(&mut |marks, link| items.walk(view, link, marks)))
+                        .await?;
                 }
             }
         }

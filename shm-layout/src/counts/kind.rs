@@ -19,6 +19,7 @@ use crate::counts::schema::{self, Schema};
 use crate::memory::access::{Budget, Link, View, Writer};
 use crate::memory::header;
 use crate::memory::identity::Life;
+use crate::memory::pace::Pace;
 use crate::memory::word::{Word, Words};
 use crate::model::fault::{Fault, Result, TRIES, Try, retry};
 use crate::model::key;
@@ -47,7 +48,7 @@ pub(crate) fn catalog(view: View) -> Set {
 }
 
 /// One kind in the catalog. A kind that is removed and registered again is another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     pub(crate) member: MemberId,
     pub(crate) region: usize,
@@ -61,6 +62,12 @@ impl Kind {
     /// The kind called `name`.
     pub fn find(view: View, name: &str) -> Result<Option<Self>> {
         Ok(catalog(view).find(name.as_bytes())?.as_ref().map(Self::of))
+    }
+
+    /// The kind in row `id` of the catalog.
+    pub(crate) fn with_id(view: View, id: usize) -> Result<Option<Self>> {
+        let seen = catalog(view).read(id, drop)?.filter(|(seen, ())| seen.is_live());
+        Ok(seen.map(|(seen, ())| Self::of(&seen)))
     }
 
     /// Every kind, with its name.
@@ -247,11 +254,12 @@ impl<'a> Region<'a> {
 
     /// Drops the definitions that no block uses, except the one that readers show, and says
     /// whether there were any. The caller holds the fold lock.
-    pub fn retire_versions(self, writer: Writer<'a>) -> Result<bool> {
+    pub async fn retire_versions(self, writer: Writer<'a>, pace: &Pace) -> Result<bool> {
         let (link, mut schema) = self.schema()?;
         let before = schema.versions.len();
         if before > 1 {
             let users = self.directory().users()?;
+            pace.charge(users.len() * heap::MISS);
             let used =
                 |serial| users.iter().filter(move |user| user.1 == serial).map(|user| user.0);
             let shown = schema.shown(|at| {
@@ -274,8 +282,13 @@ impl<'a> Region<'a> {
             }
         }
         if schema.serial > 1 && self.words.get(PURGED) != schema.serial {
-            for (seen, key) in self.series().members()? {
-                if key::label_set(&key).is_some_and(|label_set| schema.has_retired(label_set)) {
+            for id in self.series().ids()? {
+                pace.spend(2 * heap::MISS).await;
+                if let Some((seen, key)) = self.series().read(id, Content::key)?
+                    && seen.is_live()
+                    && key::label_set(&key).is_some_and(|label_set| schema.has_retired(label_set))
+                {
+                    pace.charge(set::REMOVAL_COST);
                     self.series().remove(writer, seen.member)?;
                 }
             }
@@ -285,17 +298,17 @@ impl<'a> Region<'a> {
     }
 
     /// Visits every shared block of the kind whose region is at `address`.
-    pub fn walk(view: View<'a>, address: usize, marks: &mut Marks) -> Result<()> {
+    pub async fn walk(view: View<'a>, address: usize, marks: &mut Marks<'_>) -> Result<()> {
         match marks.follow(address, REGION_WORDS, Use::Kind)? {
-            true => Self::at(view, address)?.walk_links(marks),
+            true => Self::at(view, address)?.walk_links(marks).await,
             false => Ok(()),
         }
     }
 
     /// The same, without the region itself.
-    pub fn walk_links(self, marks: &mut Marks) -> Result<()> {
-        self.series().walk(marks)?;
-        self.directory().walk(marks)?;
+    pub async fn walk_links(self, marks: &mut Marks<'_>) -> Result<()> {
+        self.series().walk(marks).await?;
+        self.directory().walk(marks).await?;
         let (link, schema) = match self.schema() {
             Err(fault) if is_undecodable(&fault) => {
                 marks.lacks_columns = true;
@@ -308,6 +321,6 @@ impl<'a> Region<'a> {
         if let Some(address) = link.address() {
             marks.follow(address, schema::HEADER_WORDS, Use::Schema)?;
         }
-        Columns::of(self.view, &schema.versions)?.walk(marks)
+        Columns::of(self.view, &schema.versions)?.walk(marks).await
     }
 }

@@ -95,7 +95,6 @@ pub struct SeriesTotals {
     pub exited: Vec<Value>,
     pub shares: Vec<ProcessShare>,
     pub exemplars: Vec<ExemplarData>,
-    pub(crate) payload: u64,
 }
 
 /// One live process's part of a series.
@@ -515,7 +514,6 @@ impl Reading<'_> {
                 exited: columns.values(exited),
                 shares,
                 exemplars,
-                payload: seen.payload,
             });
         }
         series

@@ -87,6 +87,10 @@ pub trait Host {
     }
     /// Keeps, if there is room, the encoded requests that a process had in flight. A fold calls it.
     fn keep_requests(&self, _process: AttachId, _requests: &[Vec<u8>]) {}
+    /// Takes one short step of upkeep, if the call that is running may take another.
+    fn take_step(&self, _effort: Effort) -> Result<Folded> {
+        Ok(Folded::default())
+    }
     /// Backs the words `from..to` with memory, and says whether that worked.
     fn extend(&self, from: usize, to: usize) -> bool;
     /// About how many words `extend` could reach. It is asked for every new series, so it is cheap.
@@ -208,7 +212,7 @@ impl Writer<'_> {
     }
 }
 
-/// What a writer calls when it is out of room: `reclaim::fold`. That needs every layer, and the heap
+/// What a writer calls when it is out of room: `reclaim::upkeep`. That needs every layer, and the heap
 /// is one of the lowest, so it is handed down as a function.
 pub type Reclaim = fn(Writer, Effort) -> Result<Folded>;
 
@@ -221,6 +225,8 @@ pub enum Effort {
     BeforeGrowing,
     /// Probe every process.
     AllProcesses,
+    /// Probe every process, and collect garbage unless there seems to be next to none.
+    WhenFull,
     /// Probe every process, and collect garbage.
     Everything,
 }
@@ -271,6 +277,11 @@ impl<'a> Writer<'a> {
     /// See [`Resigned`].
     pub fn resigned_to(self, resigned: Resigned) -> Self {
         Self { resigned, ..self }
+    }
+
+    /// The same for a recording call, which makes room only [in steps](Host::take_step).
+    pub fn in_steps(self) -> Self {
+        Self { reclaim: |writer, effort| writer.host.take_step(effort), ..self }
     }
 
     /// The same, but it never folds to make room.

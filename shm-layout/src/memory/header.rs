@@ -81,6 +81,9 @@ pub(crate) const HISTORY: usize = 129;
 // In a cache line of their own, since every wait loads one.
 pub(crate) const SWITCHES: usize = 144;
 pub(crate) const EXIT_CAUSES: usize = 152;
+pub(crate) const PAUSED_BY: usize = 160;
+pub(crate) const PAUSED_AT: usize = 161;
+pub(crate) const PAUSED_ROUNDS: usize = 162;
 
 /// Why the first words of a file are not the header of a segment that this code can use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ pub mod identity;
 pub mod kill_points;
 pub mod lease;
 pub(crate) mod optimistic;
+pub(crate) mod pace;
 pub mod shortage;
 #[cfg(loom)]
 pub mod simulated;

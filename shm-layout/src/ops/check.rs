@@ -4,12 +4,14 @@ use std::collections::HashSet;
 
 use crate::counts::kind::{self, Kind};
 use crate::memory::access::{AttachId, View};
+use crate::memory::pace::{self, Pace};
 use crate::memory::{header, optimistic};
 use crate::model::fault::{Fault, Result};
 use crate::reclaim::collect::{mark_from_header, mark_pinned};
 use crate::sets::names;
 use crate::sets::set::Set;
 use crate::space::heap::{self, Use};
+use crate::space::marks::Marks;
 use crate::state::{roster, slot_table};
 
 /// A check starts again if a collection freed blocks under it.
@@ -38,16 +40,22 @@ pub struct Space {
 /// Checks every link and every owner, and says where the space is.
 pub fn check(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<Space> {
     let sweeps = view.header().part(header::SWEEPS, 1);
-    let mut tries =
-        (0..CHECKS).map(|_| optimistic::try_read(sweeps, |_| check_once(view, is_alive)));
+    let mut once = |_| pace::at_once(async |pace| check_once(view, pace, is_alive).await);
+    let mut tries = (0..CHECKS).map(|_| optimistic::try_read(sweeps, &mut once));
     tries.find_map(|space| space).ok_or(Fault::Busy)?
 }
 
-fn check_once(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<Space> {
+async fn check_once(
+    view: View<'_>,
+    pace: &Pace,
+    is_alive: &mut dyn FnMut(AttachId) -> bool,
+) -> Result<Space> {
     let mut blocks = Vec::new();
     heap::for_each_block(view, |block| blocks.push(block))?;
     let chunks = heap::chunk_count(view);
-    let mut marks = mark_from_header(view)?;
+    let mut marks = Marks::new(view, pace);
+    blocks.iter().for_each(|block| marks.suspect(block));
+    mark_from_header(view, &mut marks).await?;
     if marks.repeats > 0 {
         return Err(Fault::Damaged("two links lead to the same block"));
     }
@@ -62,8 +70,7 @@ fn check_once(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<
             checked?;
         }
     }
-    let shared: Vec<_> = blocks.iter().copied().filter(|block| block.process().is_none()).collect();
-    mark_pinned(view, &mut marks, &shared)?;
+    mark_pinned(view, &mut marks).await?;
 
     let with_slots: HashSet<AttachId> =
         slot_table::owners(view).map(|(_, process)| process).collect();
@@ -75,7 +82,7 @@ fn check_once(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<
     };
     for block in &blocks {
         let part = match block.process() {
-            _ if marks.has(block) => &mut space.shared,
+            _ if marks.has(block.address) => &mut space.shared,
             None if marks.spares(block) => &mut space.unknown,
             None => &mut space.garbage,
             Some(process) if is_alive(process) => &mut space.live,

@@ -13,7 +13,7 @@ use crate::model::exit_cause::ExitCause;
 use crate::model::fault::{Fault, Result};
 use crate::model::limits::DEFAULT_SERIES_LIMIT;
 use crate::ops::registration::{RegisterError, Registration};
-use crate::reclaim::fold;
+use crate::reclaim::upkeep;
 use crate::sets::member::Draft;
 use crate::sets::names::{self, TOOL_ROLE};
 use crate::sets::set::Set;
@@ -50,7 +50,7 @@ pub fn with<T>(writer: Writer, work: impl FnOnce(&Notebook) -> Result<T>) -> Res
         let done = work(&notebook);
         notebook.prune().and(done)
     });
-    registration.close(writer).and(fold::collect_if_due(writer)).and(done)
+    registration.close(writer).and(upkeep::collect_if_due(writer)).and(done)
 }
 
 /// The newest process that has `pid` in the namespace of `asker`: a live one, or else one that has just gone.

@@ -1,5 +1,6 @@
 //! One thread's use of one definition: registering it, finding series, and making entries.
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::counts::copies::BLOCK_HEADER_WORDS;
@@ -17,7 +18,7 @@ use crate::model::limits::MAX_MEMBERS;
 use crate::model::merge::{Merge, OLDEST_TICKET};
 use crate::model::shape::Shape;
 use crate::model::validate::all_exported_names;
-use crate::reclaim::evict;
+use crate::reclaim::evict::{self, Eviction};
 use crate::sets::member::{Draft, MemberId};
 use crate::sets::set::Set;
 use crate::space::heap::{self, Use};
@@ -80,6 +81,7 @@ pub struct Registration {
     /// The blocks that hold pages, and how many pages the last has.
     pub(super) page_blocks: (Vec<usize>, usize),
     shares_kind: bool,
+    eviction: RefCell<Option<Box<Eviction>>>,
 }
 
 impl Registration {
@@ -122,6 +124,7 @@ impl Registration {
                         blocks: vec![block.address()],
                         page_blocks: Default::default(),
                         shares_kind,
+                        eviction: RefCell::default(),
                     })
                 }
                 Err(error) => block.abandon(writer).map_err(Into::into).and(Err(error)),
@@ -184,17 +187,21 @@ impl Registration {
         };
         let region = self.kind.open(*writer)?;
         let series = region.series();
-        let evicts = self.version.definition.evict_by.as_deref();
+        let evicts = self.version.definition.evict_by.is_some();
         // Asked first, since the last place may be going to this very key.
-        let hopeless = evicts.is_none() && !series.has_room(region.series_limit() as usize);
+        let hopeless = !evicts && !series.has_room(region.series_limit() as usize);
         match series.find(key)? {
             Some(seen) => return Ok(Ok(seen.member)),
             None if hopeless => return Ok(Err(Overflow::SeriesLimit)),
             None => {}
         }
         // Others may take the places that an eviction makes.
-        for _ in 0..evict::ROUNDS {
+        for _ in 0..evict::STEPS {
             let limit = region.series_limit() as usize;
+            let paused = self.eviction.take();
+            if evicts && (paused.is_some() || !series.has_room(evict::threshold(limit))) {
+                self.eviction.replace(evict::step(writer, self.kind, &self.version, paused)?);
+            }
             if series.has_room(limit) {
                 if needs_headroom(&series) {
                     heap::require_headroom(writer)?;
@@ -211,9 +218,8 @@ impl Registration {
                     inserted => return Ok(Ok(inserted?.member)),
                 }
             }
-            match evicts {
-                Some(counter) => evict::evict(writer, self.kind, counter)?,
-                None => break,
+            if !evicts {
+                break;
             }
         }
         Ok(series.find(key)?.map(|seen| seen.member).ok_or(Overflow::SeriesLimit))

@@ -2,4 +2,6 @@
 
 pub(crate) mod collect;
 pub(crate) mod evict;
-pub mod fold;
+mod fold;
+mod transfer;
+pub mod upkeep;

@@ -46,7 +46,7 @@ const RESETS_MASK: u64 = (1 << VERSION_SHIFT) - 1;
 pub(crate) const ID_BITS: u32 = 24;
 
 /// Names one member for good, though its id is reused: `born << 24 | id`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemberId(pub(crate) u64);
 
 impl MemberId {

@@ -1,7 +1,7 @@
 //! A set of keyed members that any process can insert into and remove from, with no lock.
 //!
 //! ```text
-//! 0-3 rows (a table) │ 4-8 index │ 9 highest id │ 10 vacancies │ 11 members │ 12 last vacated id
+//! 0-3 rows (a table) │ 4-8 index │ 9 highest id │ 10 vacancies │ 11 members │ 12 where to search
 //! ```
 //!
 //! Two processes may insert the same key at once. So each first places its member in a row as *pending*,
@@ -12,9 +12,11 @@
 //! Words 10 to 12 are only hints. A kill may leave them wrong, and they are corrected by whoever notices,
 //! or by the next collection. Id 0 is outside the index and the limit, and is a kind's overflow series.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use crate::memory::access::{Budget, View, Writer};
+use crate::memory::pace::{self, Pace};
 use crate::memory::word::{Word, Words, fence};
 use crate::model::fault::{Fault, Result, TRIES, Try, retry};
 use crate::model::limits::MAX_MEMBERS;
@@ -30,12 +32,19 @@ const INDEX: usize = table::ROOT_WORDS;
 const HIGHEST: usize = INDEX + index::HEADER_WORDS;
 const VACANCIES: usize = HIGHEST + 1;
 const MEMBERS: usize = HIGHEST + 2;
-const LAST_VACATED: usize = HIGHEST + 3;
+/// The last id that was vacated or searched, and in the high half how many have since been searched in vain.
+const SEARCH: usize = HIGHEST + 3;
 pub(crate) const HEADER_WORDS: usize = HIGHEST + 4;
 
 /// Added to the vacancies while a removal is under way. If it is cut short, they are then too many,
 /// which costs one search, and not too few, which would cost a full set that place.
 const REMOVING: u64 = 1 << 32;
+/// How many rows an insertion that could add one looks at for a vacancy. The next carries on from there.
+const LONGEST_SEARCH: usize = 16_384;
+/// The cost of removing a member.
+pub(crate) const REMOVAL_COST: usize = 1_000;
+/// The cost of looking at a row.
+const ROW_COST: usize = 15;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Set<'a> {
@@ -88,6 +97,12 @@ impl<'a> Set<'a> {
     #[inline]
     pub fn still_has(&self, seen: &Seen) -> Result<bool> {
         Ok(seen.row.get(GENERATION) == seen.generation.0 || self.current(seen.member)?.is_some())
+    }
+
+    /// Each id that has been used, but for 0.
+    pub fn ids(&self) -> Result<RangeInclusive<usize>> {
+        let highest = self.highest();
+        Budget::default().spend(self.view, highest * member::ROW_WORDS).map(|()| 1..=highest)
     }
 
     /// Calls `visit` with each id up to the highest, and its row.
@@ -202,40 +217,48 @@ impl<'a> Set<'a> {
         // ORDERING(vacancy): pairs with `try_remove`.
         // No model: `highest` acquires too, before any row is read.
         let vacancies = self.header.acquire(VACANCIES);
-        if vacancies > 0 {
-            if let Some(member) = self.place_in_vacancy(writer, record)? {
-                self.hint(writer, VACANCIES).decrement();
-                return Ok(Some(member));
-            }
-            self.hint(writer, VACANCIES).cas(vacancies, 0, Relaxed);
+        if vacancies > 0
+            && let Some(member) = self.place_in_vacancy(writer, record, vacancies, limit)?
+        {
+            self.hint(writer, VACANCIES).decrement();
+            return Ok(Some(member));
         }
         if let Some(member) = self.place_at_end(writer, record, limit)? {
             return Ok(Some(member));
         }
         // Every row is taken, yet the members seemed fewer. Finish the insertions in flight, since
         // one may be of our key.
-        let (counted, highest) = (self.header.get(MEMBERS), self.highest());
-        Budget::default().spend(self.view, highest * member::ROW_WORDS)?;
-        for id in 1..=highest {
-            if let Some((seen, key)) =
-                self.read(id, Content::key)?.filter(|(seen, _)| !seen.is_live())
-            {
-                self.settle(writer, seen.member, &key)?;
-            }
-        }
-        self.recount(writer, counted)?;
-        Ok(None)
+        let settle = |seen: &Seen, key: &[u8]| match seen.member.id() <= self.highest() {
+            true => self.settle(writer, seen.member, key).map(drop),
+            false => Ok(()),
+        };
+        pace::at_once(async |pace| self.review(writer, pace, settle).await).map(|()| None)
     }
 
-    fn place_in_vacancy(&self, writer: Writer<'a>, record: &Claim) -> Result<Option<MemberId>> {
+    /// Also corrects the count of `vacancies`, once every row has been searched in vain.
+    fn place_in_vacancy(
+        &self,
+        writer: Writer<'a>,
+        record: &Claim,
+        vacancies: u64,
+        limit: usize,
+    ) -> Result<Option<MemberId>> {
         let (highest, mut rows) = (self.highest(), self.rows.cursor());
-        let start = (self.header.get(LAST_VACATED) as usize).clamp(1, highest + 1);
-        for id in (start..=highest).chain(1..start) {
+        let (search, before) = (self.hint(writer, SEARCH), self.header.get(SEARCH));
+        let start = (before as u32 as usize).clamp(1, highest + 1);
+        let count = if highest < limit { highest.min(LONGEST_SEARCH) } else { highest };
+        for id in (start..=highest).chain(1..start).take(count) {
             let row = rows.row(self.view, id)?.ok_or(Fault::Damaged("a set has lost a page"))?;
             if let Some(member) = member::try_place(writer, id, row, record, State::Pending) {
-                self.hint(writer, LAST_VACATED).set(id as u64);
+                search.set(id as u64);
                 return Ok(Some(member));
             }
+        }
+        let in_vain = (before >> 32) as usize + count;
+        if in_vain >= highest {
+            self.hint(writer, VACANCIES).cas(vacancies, 0, Relaxed);
+        } else {
+            search.cas(before, (in_vain << 32 | (start + count) % highest) as u64, Relaxed);
         }
         Ok(None)
     }
@@ -348,57 +371,76 @@ impl<'a> Set<'a> {
             if seen.is_live() {
                 self.hint(writer, MEMBERS).decrement();
             }
-            self.hint(writer, LAST_VACATED).set(seen.member.id() as u64);
+            self.hint(writer, SEARCH).set(seen.member.id() as u64);
             self.index().forget(writer, self.view.geometry().hash(key), seen.member)?;
         }
         Ok(true)
     }
 
-    /// Corrects the hints. The count of members was `counted` before the call.
-    fn recount(&self, writer: Writer<'a>, counted: u64) -> Result<()> {
-        let (mut members, mut vacancies) = (0, 0);
-        self.for_each_row(&mut Budget::default(), |_, id, row| {
-            match Generation(row.get(GENERATION)).state() {
-                State::Live if id != 0 => members += 1,
-                State::Vacant if id != 0 => vacancies += 1,
+    /// Calls `pending` with each pending member and its key, and then corrects the hints.
+    async fn review(
+        &self,
+        writer: Writer<'a>,
+        pace: &Pace,
+        pending: impl Fn(&Seen<'a>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (counted, highest) = (self.header.get(MEMBERS), *self.ids()?.end());
+        let (mut members, mut vacancies, mut rows) = (0, 0, self.rows.cursor());
+        // An inserter killed before it raised the highest id has left its member just beyond it.
+        for id in 1..=highest + 1 {
+            pace.spend(ROW_COST).await;
+            let Some(row) = rows.row(self.view, id)? else { continue };
+            let state = || Generation(row.get(GENERATION)).state();
+            if state() == State::Pending
+                && let Some((seen, key)) = self.read(id, Content::key)?
+                && !seen.is_live()
+            {
+                pending(&seen, &key)?;
+            }
+            match state() {
+                _ if id > highest => {}
+                State::Live => members += 1,
+                State::Vacant => vacancies += 1,
                 _ => {}
             }
-            Ok(())
-        })?;
+        }
         self.hint(writer, MEMBERS).cas(counted, members, Relaxed);
         self.hint(writer, VACANCIES).raise(vacancies, Relaxed);
         Ok(())
     }
 
     /// Removes the pending members that their inserters have left behind, and corrects the hints.
-    pub fn tidy(&self, writer: Writer<'a>) -> Result<()> {
-        // An inserter killed before it raised the highest id has left its member just beyond it.
-        let (highest, mut rows) = (self.highest(), self.rows.cursor());
-        Budget::default().spend(self.view, highest * member::ROW_WORDS)?;
-        for id in 1..=highest + 1 {
-            let generation = rows.row(self.view, id)?.map(|row| Generation(row.get(GENERATION)));
-            if generation.is_some_and(|generation| generation.state() == State::Pending)
-                && let Some((seen, key)) = self.read(id, Content::key)?
-                && !seen.is_live()
-                && heap::block_starting_at(self.view, seen.generation.record())
-                    .is_some_and(|record| record.process().is_none())
-            {
-                self.try_remove(writer, &seen, &key)?;
+    pub async fn tidy(&self, writer: Writer<'a>, pace: &Pace) -> Result<()> {
+        let remove = |seen: &Seen<'a>, key: &[u8]| {
+            let record = heap::block_starting_at(self.view, seen.generation.record());
+            match record.is_some_and(|record| record.process().is_none()) {
+                true => self.try_remove(writer, seen, key).map(drop),
+                false => Ok(()),
             }
-        }
-        self.recount(writer, self.header.get(MEMBERS))
+        };
+        self.review(writer, pace, remove).await
     }
 
     /// Visits the set's pages and records.
-    pub fn walk(&self, marks: &mut Marks) -> Result<()> {
-        self.index().table().walk_pages(self.view, marks)?;
-        self.rows.walk(self.view, marks, &mut |marks, row| {
-            // ORDERING(member-ready): the record's block is seen as claimed.
-            let generation = Generation(row.acquire(GENERATION));
-            if generation.state() != State::Vacant {
-                marks.follow(generation.record(), member::RECORD_HEADER_WORDS, Use::Member)?;
-            }
-            Ok(())
-        })
+    pub async fn walk(&self, marks: &mut Marks<'_>) -> Result<()> {
+        self.index().table().walk(self.view, marks, None).await?;
+        self.rows
+            .walk(
+                self.view,
+                marks,
+                Some(&mut |marks, row| {
+                    // ORDERING(member-ready): the record's block is seen as claimed.
+                    let generation = Generation(row.acquire(GENERATION));
+                    if generation.state() != State::Vacant {
+                        marks.follow(
+                            generation.record(),
+                            member::RECORD_HEADER_WORDS,
+                            Use::Member,
+                        )?;
+                    }
+                    Ok(())
+                }),
+            )
+            .await
     }
 }

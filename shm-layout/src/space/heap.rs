@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::memory::access::{AttachId, Effort, View, Writer};
 use crate::memory::header::{self, CHUNK_HEADER_WORDS, CHUNK_WORDS};
+use crate::memory::pace::{self, Pace};
 use crate::memory::word::{Word, Words, clear, fence};
 use crate::model::fault::{Fault, Result, TRIES, Try, retry};
 
@@ -25,6 +26,18 @@ pub(crate) const CLASSES: &[usize] = match cfg!(loom) {
 };
 pub(crate) const MAX_BLOCK_WORDS: usize = CLASSES[CLASSES.len() - 1];
 const _: () = assert!(CHUNK_WORDS == CHUNK_HEADER_WORDS + MAX_BLOCK_WORDS);
+
+/// What is [noted as loose](note_loose) when a process has died in the middle of something that only a
+/// collection clears up.
+pub(crate) const DEBRIS: usize = 1 << 40;
+/// The cost of a load that misses the cache.
+pub(crate) const MISS: usize = 80;
+/// The cost of looking through a chunk's owner words.
+const CHUNK: usize = 400;
+/// The most chunks that one call adds. The kernel zeroes them all.
+const LONGEST_GROWTH: usize = 8;
+/// A round of upkeep in a heap of fewer chunks takes one step.
+const FEW_CHUNKS: usize = 32;
 
 const CLASS_MASK: u64 = 0xff;
 const FULL: u64 = 1 << 8;
@@ -181,9 +194,15 @@ fn class_for(words: usize) -> Result<usize> {
 pub(crate) fn claim(writer: Writer, words: usize, purpose: Use) -> Result<Claim> {
     let class = class_for(words)?;
     let find = || find_free(writer, class, purpose.owned_by(writer.id));
+    let cursor = writer.word(header::CLASS_CURSORS + class);
     let block = retry(TRIES, || {
-        let chunks = chunk_count(*writer);
+        let (chunks, last_chunk) = (chunk_count(*writer), cursor.get());
         if let Some(block) = find()? {
+            // A round takes many steps, so it must begin while there is still room for their calls.
+            let is_early = chunks >= FEW_CHUNKS && !writer.resigned.memory;
+            if is_early && cursor.get() != last_chunk && is_nearly_full(writer) {
+                writer.reclaim(Effort::BeforeGrowing);
+            }
             return Ok(Try::Done(block));
         }
         if writer.resigned.memory {
@@ -197,7 +216,7 @@ pub(crate) fn claim(writer: Writer, words: usize, purpose: Use) -> Result<Claim>
         if grow(writer, chunks) {
             return Ok(Try::Again);
         }
-        writer.reclaim(Effort::Everything);
+        writer.reclaim(Effort::WhenFull);
         find()?.map(Try::Done).ok_or(Fault::NoMemory)
     })?;
     // ORDERING(block-reused): a reader still in the block cannot see our stores and miss the
@@ -230,7 +249,7 @@ pub(crate) fn is_nearly_full(writer: Writer) -> bool {
 /// Fails if the heap [is nearly full](is_nearly_full), even after a fold.
 pub(crate) fn require_headroom(writer: Writer) -> Result<()> {
     if !writer.resigned.headroom && is_nearly_full(writer) {
-        writer.reclaim(Effort::Everything);
+        writer.reclaim(Effort::WhenFull);
     }
     if is_nearly_full(writer) { Err(Fault::NearlyFull) } else { Ok(()) }
 }
@@ -281,7 +300,7 @@ fn claim_in(writer: Writer, chunk: usize, class: usize, state: u64) -> Result<Op
     Ok(None)
 }
 
-/// Makes the heap longer than `chunks`, by a sixteenth if there is that much memory.
+/// Makes the heap longer than `chunks`, by several if it is long and there is that much memory.
 fn grow(writer: Writer, chunks: usize) -> bool {
     let geometry = writer.geometry();
     let extend = |step: usize| {
@@ -289,7 +308,7 @@ fn grow(writer: Writer, chunks: usize) -> bool {
         let (from, to) = (geometry.words_with(chunks), geometry.words_with(longer));
         (to > from && writer.host.extend(from, to)).then_some(longer)
     };
-    let generous = (chunks >= 32).then(|| extend(chunks / 16)).flatten();
+    let generous = (chunks >= 32).then(|| extend((chunks / 16).min(LONGEST_GROWTH))).flatten();
     if let Some(longer) = generous.or_else(|| extend(1)) {
         writer.word(header::CHUNKS).raise(longer as u64, Relaxed);
     }
@@ -297,19 +316,30 @@ fn grow(writer: Writer, chunks: usize) -> bool {
 }
 
 /// Calls `visit` for each block that is not free.
-pub(crate) fn for_each_block<'a>(view: View<'a>, mut visit: impl FnMut(Block<'a>)) -> Result<()> {
+pub(crate) async fn scan<'a>(
+    view: View<'a>,
+    pace: &Pace,
+    mut visit: impl FnMut(Block<'a>),
+) -> Result<()> {
     for chunk in 0..chunk_count(view) {
+        pace.spend(CHUNK).await;
         let Some(class) = class_of(view, chunk) else {
             continue;
         };
         let owners = owners(view, chunk, class)?;
+        pace.charge(3 * owners.0.len());
         for (index, state) in owners.values().enumerate().filter(|&(_, state)| state != 0) {
             visit(block_at(view, chunk, class, owners, index, state));
         }
+        // ORDERING(block-shared, entries-ready): pairs with the stores to the owner words.
+        fence(Acquire);
     }
-    // ORDERING(block-shared, entries-ready): pairs with the stores to the owner words.
-    fence(Acquire);
     Ok(())
+}
+
+/// The same with no pause.
+pub(crate) fn for_each_block<'a>(view: View<'a>, visit: impl FnMut(Block<'a>)) -> Result<()> {
+    pace::at_once(async |pace| scan(view, pace, visit).await)
 }
 
 /// The block that starts at `address`, if there is one and it is not free.
@@ -325,8 +355,9 @@ pub(crate) fn block_starting_at(view: View, address: usize) -> Option<Block> {
 
 /// Returns each empty chunk to the pool that every class draws on, and drops what dead processes
 /// held in unused chunks or beyond a chunk's last block. The caller holds the fold lock.
-pub(crate) fn tidy_chunks(writer: Writer) -> Result<()> {
+pub(crate) async fn tidy_chunks(writer: Writer<'_>, pace: &Pace) -> Result<()> {
     for chunk in 0..chunk_count(*writer) {
+        pace.spend(2 * CHUNK).await;
         let class = class_of(*writer, chunk);
         // A later release may have more sizes of block.
         if (chunk_table(*writer).get(chunk) & CLASS_MASK) as usize > CLASSES.len() {
@@ -346,6 +377,7 @@ pub(crate) fn tidy_chunks(writer: Writer) -> Result<()> {
         }
         mark_not_full(writer, chunk);
         if class.is_some() && blocks.iter().all(|owner| owner.get() == 0) {
+            pace.charge(blocks.len() * 12);
             release_chunk(writer, chunk, blocks);
         }
     }

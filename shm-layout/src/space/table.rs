@@ -15,6 +15,9 @@ pub(crate) const ROOT_WORDS: usize = 4;
 /// The length of a page of addresses, and the least length of a page of rows.
 const PAGE_WORDS: usize = if cfg!(loom) { 32 } else { 240 };
 
+/// Marks what a row leads to.
+type EachRow<'f, 'a> = &'f mut dyn FnMut(&mut Marks, Words<'a>) -> Result<()>;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a> {
     root: Words<'a>,
@@ -93,16 +96,17 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Marks each page, and calls `each_row` for each row of the pages that were not marked yet.
-    pub fn walk(
+    /// Marks each page, and calls `each_row`, if any, for each row of the pages that were not marked yet.
+    pub async fn walk(
         &self,
         view: View<'a>,
-        marks: &mut Marks,
-        each_row: &mut dyn FnMut(&mut Marks, Words<'a>) -> Result<()>,
+        marks: &mut Marks<'_>,
+        mut each_row: Option<EachRow<'_, 'a>>,
     ) -> Result<()> {
         let mut links: Vec<_> =
             (0..ROOT_WORDS).map(|depth| (self.root.part(depth, 1), depth)).collect();
         while let Some((link, depth)) = links.pop() {
+            marks.pace.spend(10).await;
             // ORDERING(page-ready): pairs with `make_row`.
             let address = link.acquire(0) as usize;
             let words = if depth > 0 { PAGE_WORDS } else { self.rows_per_page * self.width };
@@ -110,17 +114,16 @@ impl<'a> Table<'a> {
                 continue;
             }
             let page = view.span(address, words)?;
-            match depth {
-                0 => page.records(self.width).try_for_each(|row| each_row(marks, row))?,
-                _ => links.extend(page.records(1).map(|link| (link, depth - 1))),
+            if depth > 0 {
+                links.extend(page.records(1).map(|link| (link, depth - 1)));
+            } else if let Some(each_row) = &mut each_row {
+                for row in page.records(self.width) {
+                    marks.pace.spend(self.width).await;
+                    each_row(marks, row)?;
+                }
             }
         }
         Ok(())
-    }
-
-    /// [`Table::walk`] for rows that hold no addresses.
-    pub fn walk_pages(&self, view: View<'a>, marks: &mut Marks) -> Result<()> {
-        self.walk(view, marks, &mut |_, _| Ok(()))
     }
 }
 

@@ -19,6 +19,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::memory::access::{AttachId, Budget, View, Writer};
 use crate::memory::header::{DEPARTURE_CELL_WORDS as CELL_WORDS, DEPARTURE_CELLS as CELLS};
 use crate::memory::identity::Life;
+use crate::memory::pace::Pace;
 use crate::memory::word::{Words, fence, store_all, store_bytes};
 use crate::memory::{header, two_copy};
 use crate::model::exit_cause::ExitCause;
@@ -30,6 +31,9 @@ use crate::state::{roster, slot_table};
 
 /// How many departures of each sort are kept.
 pub const KEPT: usize = CELLS - 1;
+/// The cost of recording a departure, and of each of its slots.
+pub(crate) const RECORD_COST: usize = 10_000;
+const SLOT_COST: usize = 2_000;
 const EXITS_WIDTH: usize = 3;
 
 /// Everybody who is or was attached.
@@ -108,11 +112,13 @@ pub(crate) fn record(
     mut slots: Vec<SlotData>,
     cause: ExitCause,
     ticket: u64,
+    pace: &Pace,
 ) -> Result<()> {
     let (counted, mut exits) = read_exits(*writer)?;
     let indexes =
         slot_table::owners(*writer).filter(|&(_, owner)| owner == process).map(|(index, _)| index);
     slots.append(&mut slots_of(*writer, process, indexes, &mut Budget::default())?);
+    pace.charge(slots.len() * SLOT_COST);
     let departed = Departed::of(*writer, slots)?.filter(|_| counted != ticket);
     // One that died before its first slot was ready has never been seen.
     let Some(departed) = departed else {

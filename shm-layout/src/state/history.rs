@@ -212,6 +212,6 @@ fn decode(content: Content, has_routes: bool) -> BusySlot {
     BusySlot { process, pid: place as u32, index: (place >> 32) as u32, glance, activity }
 }
 
-pub(crate) fn walk(view: View, marks: &mut Marks) -> Result<()> {
-    table(view).walk_pages(view, marks)
+pub(crate) async fn walk(view: View<'_>, marks: &mut Marks<'_>) -> Result<()> {
+    table(view).walk(view, marks, None).await
 }

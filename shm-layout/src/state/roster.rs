@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Acquire;
 use crate::memory::access::{AttachId, View, Writer};
 use crate::memory::header;
 use crate::memory::identity::Identity;
+use crate::memory::pace::Pace;
 use crate::memory::word::fence;
 use crate::model::fault::{Fault, Result};
 use crate::space::heap::{self, Use};
@@ -65,13 +66,17 @@ pub(crate) fn read_stand_in(
 
 /// The processes that have entries or a stand-in, but no slot. It goes by entries too, since a
 /// release that does not know stand-ins frees those of the dead.
-pub(crate) fn without_slots(view: View) -> Result<BTreeSet<AttachId>> {
+pub(crate) async fn without_slots(view: View<'_>, pace: &Pace) -> Result<BTreeSet<AttachId>> {
     let mut processes = BTreeSet::new();
     if has_stand_ins(view) {
-        heap::for_each_block(view, |block| {
+        heap::scan(view, pace, |block| {
             let counts = block.is_for(Use::StandIn) || block.is_for(Use::Entries);
-            processes.extend(block.process().filter(|_| counts));
-        })?;
+            if let Some(process) = block.process().filter(|_| counts) {
+                pace.charge(30);
+                processes.insert(process);
+            }
+        })
+        .await?;
         slot_table::owners(view).for_each(|(_, process)| _ = processes.remove(&process));
     }
     Ok(processes)

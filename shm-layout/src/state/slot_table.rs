@@ -167,6 +167,16 @@ pub(crate) fn free_slots_of(writer: Writer, process: AttachId) {
         .for_each(|(index, _)| release(writer, index));
 }
 
+/// The cost of looking at the owner of each slot.
+pub(crate) fn search_cost(view: View) -> usize {
+    4 * ever_used(view)
+}
+
+/// The cost of asking whether a process is alive. The kernel walks a list of all that are.
+pub(crate) fn probe_cost(view: View) -> usize {
+    700 + 3 * ever_used(view)
+}
+
 /// At most `probes` of the processes that have a slot, carrying on from the last call's place.
 pub(crate) fn next_to_probe(writer: Writer, probes: usize) -> BTreeSet<AttachId> {
     let (used, cursor) = (ever_used(*writer), writer.word(PROBE_CURSOR));
@@ -215,9 +225,10 @@ pub fn glance(
     Ok(body(view, index)?.and_then(|body| slot::read(body, process, look)?))
 }
 
-pub(crate) fn walk(view: View, marks: &mut Marks) -> Result<()> {
+pub(crate) async fn walk(view: View<'_>, marks: &mut Marks<'_>) -> Result<()> {
     let words = slot::body_words(view.geometry().activity_bytes);
     for index in 0..ever_used(view) {
+        marks.pace.spend(2).await;
         // ORDERING(body-ready): the body's block is seen as claimed.
         match body_links(view).acquire(index) as usize {
             0 => {}

@@ -20,7 +20,7 @@ use crate::memory::access::{AttachId, Extent, Host, View, Windows, Writer};
 use crate::memory::header::{self, Geometry};
 use crate::memory::word::{Word, Words};
 use crate::model::fault::{self, Fault};
-use crate::reclaim::fold;
+use crate::reclaim::upkeep;
 
 /// What a segment is opened for.
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +138,7 @@ impl SegmentFile {
 
     /// The segment as the process with `id` has it. It must have been opened to write.
     pub fn writer<'a>(&'a self, id: AttachId, host: &'a dyn Host) -> Writer<'a> {
-        Writer::new(self.writable_header(), self.geometry(), id, host, fold::fold)
+        Writer::new(self.writable_header(), self.geometry(), id, host, upkeep::run)
             .with_windows(self)
     }
 

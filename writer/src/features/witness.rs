@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use shmstat_layout::counts::notes;
 use shmstat_layout::memory::access::{AttachId, Effort};
 use shmstat_layout::model::exit_cause::ExitCause;
-use shmstat_layout::reclaim::fold;
+use shmstat_layout::reclaim::upkeep;
 use shmstat_layout::state::departure;
 use shmstat_layout::state::roster::Roster;
 use shmstat_layout::sys::lock;
@@ -65,6 +65,10 @@ impl Witness {
         if self.gone.first().is_some_and(|(at, _)| now - *at >= GRACE) {
             self.settle(attachment);
         }
+        // Workers do this a step at a time, and we are in nobody's way.
+        if upkeep::is_behind(attachment.writer()) {
+            let _ = upkeep::run(attachment.writer(), Effort::BeforeGrowing);
+        }
     }
 
     /// A kill that a parent has claimed explains no other death.
@@ -96,6 +100,6 @@ impl Witness {
                 oldest.iter().try_for_each(|&process| notes.cause(process, ExitCause::Oom))
             });
         }
-        let _ = fold::fold(writer, Effort::AllProcesses);
+        let _ = upkeep::run(writer, Effort::AllProcesses);
     }
 }

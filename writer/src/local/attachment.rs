@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, TryLockError};
 use std::time::Duration;
 
 use shmstat_layout::counts::notes;
-use shmstat_layout::memory::access::{AttachId, Host, Writer};
+use shmstat_layout::memory::access::{AttachId, Effort, Folded, Host, Writer};
 use shmstat_layout::memory::identity::{Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::model::exit_cause::ExitCause;
@@ -23,6 +23,7 @@ use shmstat_layout::sys::{
 use crate::local::handle_cache::HandleId;
 use crate::local::panics;
 use crate::local::thread_state::{Annexes, SlotSource, Tenancy, ThreadState};
+use crate::local::upkeep::SharedUpkeep;
 use crate::values::gauge::GaugeCells;
 
 /// How long the file system's free space is remembered, in nanoseconds.
@@ -54,6 +55,7 @@ pub(crate) struct Attachment {
     pub oom_kills: Mutex<OomKills>,
     /// The ids of the open segments that have used it.
     openers: Mutex<BTreeSet<u64>>,
+    upkeep: SharedUpkeep,
     ceiling: AtomicUsize,
     ceiling_expires: AtomicU64,
     // Last, since it keeps the mapping that the fields above point into.
@@ -124,6 +126,7 @@ impl Attachment {
             failed: AtomicBool::new(false),
             oom_kills: Mutex::default(),
             openers: Mutex::default(),
+            upkeep: SharedUpkeep::default(),
             ceiling: AtomicUsize::new(usize::MAX),
             ceiling_expires: AtomicU64::new(0),
             presence: Presence::new(file)?,
@@ -132,6 +135,13 @@ impl Attachment {
 
     pub fn writer(&self) -> Writer<'_> {
         self.file().writer(self.presence.id(), self)
+    }
+
+    /// See [`SharedUpkeep::step`].
+    pub(super) fn keep_up(&self, effort: Option<Effort>) -> Result<Folded> {
+        // SAFETY: rule 1. An attachment is in an `Arc`, and so stays where it is.
+        let this: &'static Self = unsafe { &*std::ptr::from_ref(self) };
+        self.upkeep.step(this.writer(), effort)
     }
 
     #[cold]
@@ -235,6 +245,10 @@ impl Host for Attachment {
     fn keep_requests(&self, process: AttachId, requests: &[Vec<u8>]) {
         // The departure still says how many there were.
         let _ = self.with_notes(|notes| notes.requests(process, requests));
+    }
+
+    fn take_step(&self, effort: Effort) -> Result<Folded> {
+        self.keep_up(Some(effort))
     }
 
     fn is_current(&self) -> bool {

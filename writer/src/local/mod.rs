@@ -42,3 +42,4 @@ pub mod thread_ref;
 pub mod thread_slot;
 mod thread_state;
 pub mod update;
+mod upkeep;

@@ -11,6 +11,7 @@ use crate::local::attachment::Attachment;
 use crate::local::handle_cache::{HandleCache, HandleId, OwnedCache};
 use crate::local::thread_ref::ThreadRef;
 use crate::local::thread_state::ThreadState;
+use crate::local::upkeep;
 
 /// Gives this process's attachment, made if need be.
 type Attach<'a> = &'a dyn Fn() -> io::Result<Arc<Attachment>>;
@@ -120,6 +121,7 @@ pub(super) fn with<T>(
     attach: Attach,
     mut work: impl FnMut(ThreadRef) -> T,
 ) -> io::Result<T> {
+    upkeep::begin_call();
     // Say, from an allocator that records, while we were allocating. So this must not allocate.
     let reentered = |_| io::Error::from(io::ErrorKind::Deadlock);
     let with_own = THREAD.try_with(|thread| {

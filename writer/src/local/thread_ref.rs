@@ -10,7 +10,7 @@ use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::ops::registration::{RegisterError, Registration};
-use shmstat_layout::reclaim::fold;
+use shmstat_layout::reclaim::upkeep;
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::annex::Annex;
 use shmstat_layout::state::slot::{Home, Slot, Tenant};
@@ -74,7 +74,13 @@ impl ThreadRef<'_> {
             pause.take_if(|pause| start >= pause.until || writer.room() != pause.room);
             pause.is_some()
         });
-        let result = work(writer.resigned_to(Resigned { slots, headroom, memory, format }));
+        // Only a process that has paused a round can have one to go on with.
+        let is_resting = slots || headroom || memory;
+        if upkeep::is_behind(writer) && (!is_resting || upkeep::is_folding(writer)) {
+            let _ = self.attachment.keep_up(None);
+        }
+        let result =
+            work(writer.in_steps().resigned_to(Resigned { slots, headroom, memory, format }));
         let [slots, headroom, memory, format] = &mut self.state.pauses;
         let (shortage, pause) = match result {
             Err(Fault::NoSlot) => (Some(Shortage::Slots), slots),
@@ -159,9 +165,9 @@ impl ThreadRef<'_> {
             if attachment.presence.identity().sign == Sign::ClassicLock {
                 upgrade::require(writer, upgrade::CLASSIC_LOCKS)?;
             }
-            if writer.id().get().is_multiple_of(FOLD_EVERY) {
+            if writer.id().get().is_multiple_of(FOLD_EVERY) || upkeep::is_behind(writer) {
                 // Damage is for readers and for the calls that need the damaged part to report.
-                let _ = fold::fold(writer, Effort::Routine);
+                let _ = attachment.keep_up(Some(Effort::Routine));
             }
         }
         Ok(())
@@ -208,7 +214,7 @@ impl ThreadRef<'_> {
             })??;
         if registration.shares_kind() {
             // A redeploy, or a rollback: the other definition's last user may have gone.
-            let _ = fold::fold(self.writer(), Effort::Routine);
+            let _ = self.attachment.keep_up(Some(Effort::Routine));
         }
         let caches = self.state.kinds.entry(definition.name.clone()).or_default();
         let cache = caches.push_mut(Box::new(RefCell::new(KindCache::new(

@@ -8,7 +8,7 @@ use shmstat_layout::model::definition::{Definition, has_pairs, label_pairs, sort
 use shmstat_layout::model::fault::Result;
 use shmstat_layout::model::validate;
 use shmstat_layout::ops::admin::Admin;
-use shmstat_layout::reclaim::fold;
+use shmstat_layout::reclaim::upkeep;
 use shmstat_layout::sets::member::{MemberId, Reset};
 
 use crate::error::Error;
@@ -283,11 +283,12 @@ impl Segment {
     }
 
     /// Folds every process that has gone, and frees all that nothing uses. Writers do this
-    /// themselves when they attach or need room, so no server has to call it.
+    /// themselves, in short steps, when they attach or need room. So no server has to call it, but a master
+    /// that does after a worker has exited spares the other workers those steps.
     ///
     /// Returns how many processes were folded; `None` if another process is folding.
     pub fn fold(&self) -> Result<Option<usize>, Error> {
-        let folded = self.administer("fold", |writer| fold::fold(writer, Effort::Everything))?;
+        let folded = self.administer("fold", |writer| upkeep::run(writer, Effort::Everything))?;
         Ok(folded.ran.then_some(folded.processes))
     }
 }
