@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use shmstat_layout::model::fault::Fault;
-use shmstat_layout::ops::registration::RegisterError;
+use shmstat_layout::ops::exports::RegisterError;
 use shmstat_reader::OpenError;
 
 /// Why set-up or upkeep failed. Each message is one line: the object, the cause, the next step.

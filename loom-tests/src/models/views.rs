@@ -5,7 +5,8 @@ use shmstat_layout::memory::access::Effort;
 use shmstat_layout::model::definition::{Definition, Field};
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::ops::admin::Admin;
-use shmstat_layout::ops::registration::{RegisterError, Registration};
+use shmstat_layout::ops::exports::RegisterError;
+use shmstat_layout::ops::registration::Registration;
 use shmstat_layout::sets::names;
 
 use crate::race::race;

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod check;
+pub mod exports;
 mod lists;
 pub mod notebook;
 pub mod registration;

@@ -9,7 +9,7 @@ use crate::counts::entry_block::EntryBlock;
 use crate::counts::exited::{self, Columns};
 use crate::counts::kind::{self, Kind, Region};
 use crate::counts::schema::{Schema, Version};
-use crate::memory::access::{View, Writer};
+use crate::memory::access::Writer;
 use crate::memory::word::{Word, fence};
 use crate::model::definition::Definition;
 use crate::model::fault::{Fault, Result, TRIES};
@@ -17,7 +17,7 @@ use crate::model::key::Key;
 use crate::model::limits::MAX_MEMBERS;
 use crate::model::merge::{Merge, OLDEST_TICKET};
 use crate::model::shape::Shape;
-use crate::model::validate::all_exported_names;
+use crate::ops::exports::{Exports, RegisterError};
 use crate::reclaim::evict::{self, Eviction};
 use crate::sets::member::{Draft, MemberId};
 use crate::sets::set::Set;
@@ -28,26 +28,6 @@ use crate::state::upgrade;
 /// does not cost the other kinds their rare series, such as that of a first error.
 const FEW_SERIES: usize = 64;
 const MODEST_WORDS: usize = 48;
-
-/// Why a definition could not be registered.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RegisterError {
-    /// See [`Fault`].
-    Fault(Fault),
-    /// Another kind exports one of its names.
-    Collision {
-        /// The exported name.
-        name: String,
-        /// The other kind.
-        kind: String,
-    },
-}
-
-impl From<Fault> for RegisterError {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
 
 /// Why a series has no place of its own. Its updates go to the overflow series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,12 +67,22 @@ pub struct Registration {
 impl Registration {
     /// Registers a [valid](crate::model::validate::validate) definition, or joins those who have.
     pub fn open(writer: Writer, definition: &Definition) -> Result<Self, RegisterError> {
-        Self::open_as_of(writer, definition, None)
+        Self::open_among(writer, definition, &mut Exports::default())
+    }
+
+    /// The same for one of many, which share their search for the names that are taken.
+    pub fn open_among(
+        writer: Writer,
+        definition: &Definition,
+        exports: &mut Exports,
+    ) -> Result<Self, RegisterError> {
+        Self::open_as_of(writer, definition, exports, None)
     }
 
     pub(crate) fn open_as_of(
         writer: Writer,
         definition: &Definition,
+        exports: &mut Exports,
         at: Option<u64>,
     ) -> Result<Self, RegisterError> {
         let shape = Shape::of(&definition.fields);
@@ -104,7 +94,7 @@ impl Registration {
                 Some(kind) => kind,
                 None => {
                     // Before the insertion too, so that a refusal leaves nothing in the catalog.
-                    refuse_collisions(*writer, definition)?;
+                    exports.reserve(writer, definition)?;
                     Kind::find_or_insert(writer, &definition.name, at)?
                 }
             };
@@ -113,7 +103,14 @@ impl Registration {
             else {
                 continue;
             };
-            return match join(writer, kind.open(*writer)?, &block, definition, at.is_none()) {
+            return match join(
+                writer,
+                kind.open(*writer)?,
+                &block,
+                definition,
+                exports,
+                at.is_none(),
+            ) {
                 Ok((version, shares_kind)) => {
                     let merges = definition.fields.iter().map(Merge::of).collect();
                     Ok(Self {
@@ -316,6 +313,7 @@ fn join<'a>(
     region: Region<'a>,
     block: &EntryBlock,
     definition: &Definition,
+    exports: &mut Exports,
     with_first_series: bool,
 ) -> Result<(Version, bool), RegisterError> {
     let (mut announced, mut declared) = (None, None);
@@ -339,7 +337,7 @@ fn join<'a>(
             announced = Some(serial);
             continue;
         }
-        refuse_collisions(*writer, definition)?;
+        exports.reserve(writer, definition)?;
         let (version, columns) = draft_version(writer, &schema, definition)?;
         region.declare_series_limit(writer, definition.series_limit);
         declared = Some(definition.series_limit);
@@ -393,23 +391,6 @@ fn insert_first_series<'a>(
     if series.find(key)?.is_none() {
         let draft = || Draft { key, text: "", payload: 0, created_at: writer.host.wall_clock() };
         series.insert(writer, draft, MAX_MEMBERS as usize)?;
-    }
-    Ok(())
-}
-
-fn refuse_collisions(view: View, definition: &Definition) -> Result<(), RegisterError> {
-    let hash = |name: String| (view.geometry().hash(name.as_bytes()), name);
-    let names: Vec<(u64, String)> = all_exported_names(definition).map(hash).collect();
-    for (other, kind) in Kind::all(view)?.into_iter().filter(|(other, _)| *other != definition.name)
-    {
-        let hashes = kind.open(view).and_then(Region::exported_hashes);
-        if kind.is_removed(view) {
-            continue;
-        }
-        let hashes = hashes?;
-        if let Some((_, name)) = names.iter().find(|(hash, _)| hashes.binary_search(hash).is_ok()) {
-            return Err(RegisterError::Collision { name: name.clone(), kind: other });
-        }
     }
     Ok(())
 }

@@ -13,7 +13,8 @@ use crate::model::key::Key;
 use crate::model::limits::MAX_MEMBERS;
 use crate::model::merge::{LINK, Valid};
 use crate::model::value::Value;
-use crate::ops::registration::{self, RegisterError, Registration};
+use crate::ops::exports::{Exports, RegisterError};
+use crate::ops::registration::{self, Registration};
 use crate::sets::member::{Draft, MemberId, Reset, Times};
 use crate::sets::set::Set;
 
@@ -50,11 +51,13 @@ impl<'a> Restoring<'a> {
     pub fn new(
         writer: Writer<'a>,
         definition: &Definition,
+        exports: &mut Exports,
         times: Times,
         series_limit: u32,
         evicted: u64,
     ) -> Result<Self, RegisterError> {
-        let registration = Registration::open_as_of(writer, definition, Some(times.created_at))?;
+        let registration =
+            Registration::open_as_of(writer, definition, exports, Some(times.created_at))?;
         replay_resets(writer, &kind::catalog(*writer), registration.kind.member, times)?;
         let region = registration.kind.open(*writer)?;
         region.change_series_limit(writer, series_limit);

@@ -3,11 +3,10 @@
 //! There is at most one entry, and one set of labels, for each series id. Ids are reused, so the
 //! cache is as large as the kind ever was, however many label values come by.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
-use hashbrown::HashTable;
 use shmstat_layout::counts::entry::Watch;
 use shmstat_layout::counts::exemplar;
 use shmstat_layout::counts::kind::SwitchWatch;
@@ -28,6 +27,7 @@ use crate::values::extras::{Extra, Extras, PageMap};
 use crate::values::gauge::{GaugeCells, GaugeRef};
 use crate::values::labels::{Ends, Label};
 use crate::values::outline::{Outline, rest};
+use crate::values::sharded::{Hashed, ShardedTable};
 
 /// How often a series may be removed under an update before the update gives up.
 const REMOVALS: usize = 64;
@@ -62,6 +62,16 @@ pub(super) struct Known {
     pub entry_ref: EntryRef,
 }
 
+impl Hashed for Known {
+    #[inline(always)]
+    fn hash(&self) -> u64 {
+        self.hash
+    }
+}
+
+/// What is left of a cache. Each step frees one series' part.
+pub(super) type Remains = Box<dyn Iterator<Item = ()> + Send>;
+
 struct Held {
     entry: &'static [Word],
     series: MemberId,
@@ -71,12 +81,12 @@ struct Held {
 }
 
 pub(super) struct KindCache {
-    known: HashTable<Known>,
+    known: ShardedTable<Known>,
     /// Secret, so that whoever chooses the labels cannot choose collisions.
     seeds: [u64; 2],
     /// The thread's, if it is a label; else 0.
     role: NameId,
-    held: HashMap<usize, Held>,
+    held: BTreeMap<usize, Held>,
     overflow: Option<EntryRef>,
     /// Whether any field is an exponential histogram.
     pub has_pages: bool,
@@ -102,10 +112,10 @@ impl KindCache {
     pub fn new(registration: Registration, definition: &Arc<Definition>, role: NameId) -> Self {
         let random = RandomState::new();
         Self {
-            known: HashTable::new(),
+            known: ShardedTable::new(),
             seeds: [random.hash_one(0), random.hash_one(1)],
             role: if definition.role_label { role } else { 0 },
-            held: HashMap::new(),
+            held: BTreeMap::new(),
             overflow: None,
             has_pages: definition.fields.iter().any(|field| schema_of(field).is_some()),
             spelling: String::new(),
@@ -116,6 +126,13 @@ impl KindCache {
             definition: Arc::clone(definition),
             registration,
         }
+    }
+
+    /// For a kind that has been removed.
+    pub fn close(self, writer: Writer) -> Remains {
+        // If the segment is damaged, the blocks stay ours until we exit.
+        let _ = self.registration.close(writer);
+        Box::new(self.known.into_values().map(drop).chain(self.held.into_values().map(drop)))
     }
 
     pub fn set_role(&mut self, role: NameId) {
@@ -158,7 +175,7 @@ impl KindCache {
         let outline = Outline::of(labels);
         let hash = self.hash(&outline, labels);
         // Two keys with one hash take turns, through the slow path.
-        let known = self.known.find(hash, |known| known.hash == hash)?;
+        let known = self.known.get(hash)?;
         let same = |a: &Ends, b: &Ends| a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
         let (first, others) = known.pieces.split_at_checked(outline.labels)?;
         let mut others = others.iter();
@@ -222,7 +239,8 @@ impl KindCache {
             };
             // The old watches would be current again after the next switch.
             if std::mem::replace(&mut self.is_off, is_off) != is_off {
-                self.known.clear();
+                // Now no series is found under its old hash, and each is replaced at its next use.
+                self.seeds[0] = self.seeds[0].wrapping_add(1);
                 self.overflow = None;
             }
             if self.has_pages && !is_off && !self.make_pages(writer, series.id(), amounts)? {
@@ -345,28 +363,23 @@ impl KindCache {
     ) -> EntryRef {
         let hash = self.hash(&Outline::of(labels), labels);
         if self.find(labels).is_some_and(|known| known.series == series) {
-            self.known
-                .find_mut(hash, |known| known.hash == hash)
-                .into_iter()
-                .for_each(|known| known.entry_ref = entry_ref);
+            self.known.get_mut(hash).into_iter().for_each(|known| known.entry_ref = entry_ref);
             return entry_ref;
         }
         // The hash may have been another series', and the series may have had other labels: "5" for 5.
-        let previous = self.known.find(hash, |known| known.hash == hash).map(|known| known.series);
+        let previous = self.known.get(hash).map(|known| known.series);
         previous.into_iter().chain([series]).for_each(|series| self.forget(series.id()));
         let mut pieces = Outline::of(labels).ends().to_vec();
         rest(labels, |piece| pieces.push(piece));
         let known = Known { pieces: pieces.into(), role: self.role, hash, series, entry_ref };
-        self.known.insert_unique(hash, known, |known| known.hash);
+        self.known.insert(known);
         self.held.entry(series.id()).and_modify(|held| held.hash = Some(hash));
         entry_ref
     }
 
     fn forget(&mut self, id: usize) {
-        if let Some(hash) = self.held.get_mut(&id).and_then(|held| held.hash.take())
-            && let Ok(known) = self.known.find_entry(hash, |known| known.series.id() == id)
-        {
-            known.remove();
+        if let Some(hash) = self.held.get_mut(&id).and_then(|held| held.hash.take()) {
+            self.known.remove(hash);
         }
     }
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::model::shape::Shape;
-use shmstat_layout::ops::registration::{Overflow, RegisterError};
+use shmstat_layout::ops::exports::RegisterError;
+use shmstat_layout::ops::registration::Overflow;
 use shmstat_layout::sys;
 use shmstat_reader::Definition;
 

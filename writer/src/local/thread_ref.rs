@@ -9,7 +9,8 @@ use shmstat_layout::memory::identity::Sign;
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::{Fault, Result};
-use shmstat_layout::ops::registration::{RegisterError, Registration};
+use shmstat_layout::ops::exports::RegisterError;
+use shmstat_layout::ops::registration::Registration;
 use shmstat_layout::reclaim::upkeep;
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::annex::Annex;
@@ -69,6 +70,7 @@ impl ThreadRef<'_> {
         work: impl FnOnce(Writer<'static>) -> Result<T>,
     ) -> Result<T> {
         let writer = self.lasting_attachment().writer();
+        self.state.free_some_remains();
         let start = sys::monotonic_clock();
         let [slots, headroom, memory, format] = self.state.pauses.each_mut().map(|pause| {
             pause.take_if(|pause| start >= pause.until || writer.room() != pause.room);
@@ -207,11 +209,15 @@ impl ThreadRef<'_> {
                 self.close_removed();
                 self.state.kinds.len() / 8
             });
-        let registration =
-            self.with_room(|writer| match Registration::open(writer, definition) {
+        let mut exports = std::mem::take(&mut self.state.exports);
+        let registration = self.with_room(|writer| {
+            match Registration::open_among(writer, definition, &mut exports) {
                 Err(RegisterError::Fault(fault)) => Err(fault),
                 opened => Ok(opened),
-            })??;
+            }
+        });
+        self.state.exports = exports;
+        let registration = registration??;
         if registration.shares_kind() {
             // A redeploy, or a rollback: the other definition's last user may have gone.
             let _ = self.attachment.keep_up(Some(Effort::Routine));
@@ -237,10 +243,10 @@ impl ThreadRef<'_> {
             };
             for cache in caches.extract_if(.., removed) {
                 self.cache.inspect(|cache| cache.clear());
-                // If the segment is damaged, the blocks stay ours until we exit.
-                let _ = cache.into_inner().registration.close(writer);
+                self.state.remains.push(cache.into_inner().close(writer));
             }
             !caches.is_empty()
         });
+        self.state.free_some_remains();
     }
 }

@@ -6,14 +6,18 @@ use std::panic::RefUnwindSafe;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use shmstat_layout::memory::access::Writer;
+use shmstat_layout::ops::exports::Exports;
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::annex::Annex;
 use shmstat_layout::state::slot::{Slot, Tenant};
 use shmstat_layout::state::slot_table;
 use shmstat_layout::sys::{self, lock};
 
-use crate::local::kind_cache::KindCache;
+use crate::local::kind_cache::{KindCache, Remains};
 use crate::values::open_guards::OpenGuards;
+
+/// How many series' parts of a removed kind's cache one step frees.
+const FREED_TOGETHER: usize = 1024;
 
 /// The annexes of a process that no slot has.
 pub(super) type Annexes = Mutex<Vec<Annex<'static>>>;
@@ -25,6 +29,9 @@ pub(super) struct ThreadState {
     pub role: NameId,
     #[expect(clippy::vec_box)]
     pub kinds: HashMap<String, Vec<Box<RefCell<KindCache>>>>,
+    /// Of the kinds that have been removed.
+    pub remains: Vec<Remains>,
+    pub exports: Exports,
     /// Counts down to the next search for removed kinds.
     pub registrations_until_sweep: usize,
     /// One for each shortage, since a thread that has no slot must still be able to grow the file.
@@ -142,6 +149,18 @@ impl ThreadState {
     pub fn set_role(&mut self, role: NameId) {
         self.role = role;
         self.caches().for_each(|mut cache| cache.set_role(role));
+    }
+
+    pub fn free_some_remains(&mut self) {
+        let mut left = FREED_TOGETHER;
+        while left > 0
+            && let Some(remains) = self.remains.last_mut()
+        {
+            left -= remains.take(left).count();
+            if left > 0 {
+                self.remains.pop();
+            }
+        }
     }
 
     pub fn has_guards(&self) -> bool {

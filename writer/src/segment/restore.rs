@@ -9,6 +9,7 @@ use shmstat_layout::memory::identity::Life;
 use shmstat_layout::memory::switch::Switch;
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::model::validate;
+use shmstat_layout::ops::exports::Exports;
 use shmstat_layout::ops::restore::{self, RestoreError, Restoring};
 use shmstat_layout::sets::member::Times;
 use shmstat_layout::sys::{self, SegmentFile};
@@ -61,11 +62,12 @@ fn restore(file: &SegmentFile, snapshot: &Snapshot) -> Result<(), Error> {
     let id = id.map_err(|fault| Error::from_fault("restore", fault))?;
     let writer = file.writer(id, &host);
     restore::set_origin(writer, sys::nanoseconds(snapshot.taken_at));
+    let mut exports = Exports::default();
     snapshot
         .kinds
         .iter()
         .filter(|kind| !kind.definition.transient)
-        .try_for_each(|kind| restore_kind(writer, kind))?;
+        .try_for_each(|kind| restore_kind(writer, kind, &mut exports))?;
     let off = &snapshot.segment.switched_off;
     Switch::Activities.set(file.writable_header(), !off.activities);
     Switch::Waits.set(file.writable_header(), !off.waits);
@@ -79,7 +81,7 @@ fn restore(file: &SegmentFile, snapshot: &Snapshot) -> Result<(), Error> {
     })
 }
 
-fn restore_kind(writer: Writer, kind: &KindSnapshot) -> Result<(), Error> {
+fn restore_kind(writer: Writer, kind: &KindSnapshot, exports: &mut Exports) -> Result<(), Error> {
     let name = &kind.definition.name;
     let invalid = |cause: String| Error::invalid(format!("kind {name:?} in the snapshot"), cause);
     let failed = |fault| Error::from_fault(format!("restore kind {name:?}"), fault);
@@ -91,7 +93,7 @@ fn restore_kind(writer: Writer, kind: &KindSnapshot) -> Result<(), Error> {
     }
     let of_kind = times(kind.created_at, kind.reset_at, kind.extremes_reset_at);
     let restoring =
-        Restoring::new(writer, &kind.definition, of_kind, kind.series_limit, kind.evicted);
+        Restoring::new(writer, &kind.definition, exports, of_kind, kind.series_limit, kind.evicted);
     let mut restoring = restoring.map_err(|error| Error::from_registration(name, error))?;
     for series in &kind.series {
         let labels = (!series.overflow).then_some(series.labels.as_slice());

@@ -4,8 +4,9 @@
 //! the cell again, and publishes both in its own entry. Readers take the newest ticket.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -109,15 +110,23 @@ fn units(count: i8, number: Number) -> u64 {
 /// The process's cells, by kind, column and series. Threads' caches keep them alive.
 #[derive(Default)]
 pub(crate) struct GaugeCells {
-    cells: HashMap<(Kind, usize, MemberId), Weak<GaugeCell>>,
-    prune_at: usize,
+    cells: BTreeMap<CellKey, Weak<GaugeCell>>,
+    /// The last that was looked at, to see whether it is still in use.
+    cursor: Option<CellKey>,
 }
+
+type CellKey = (Kind, usize, MemberId);
 
 impl GaugeCells {
     pub fn get(&mut self, kind: Kind, column: usize, series: MemberId) -> Arc<GaugeCell> {
-        if self.cells.len() > self.prune_at {
-            self.cells.retain(|_, cell| cell.strong_count() > 0);
-            self.prune_at = 2 * self.cells.len() + 64;
+        // More than we may add, so that the unused ones stay a fraction of all.
+        for _ in 0..3 {
+            let next =
+                self.cells.range((self.cursor.map_or(Unbounded, Excluded), Unbounded)).next();
+            self.cursor = next.map(|(&key, _)| key);
+            if let Some((&key, _)) = next.filter(|(_, cell)| cell.strong_count() == 0) {
+                self.cells.remove(&key);
+            }
         }
         let known = self.cells.entry((kind, column, series)).or_default();
         known.upgrade().unwrap_or_else(|| {

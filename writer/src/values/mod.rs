@@ -9,6 +9,7 @@ pub mod labels;
 pub mod open_guards;
 pub mod outline;
 pub mod scalar;
+pub mod sharded;
 pub mod trie;
 
 /// Bucket bounds, in seconds, that suit the latency of most requests: 5 ms to 10 s.
