@@ -25,6 +25,8 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
             return Err(Error::new(ident.span(), complaint));
         }
     }
+    let (variants, count) = (data.variants.iter().map(|it| &it.ident), data.variants.len());
+    let positions = 0..count;
     let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
     Ok(quote! {
         #[automatically_derived]
@@ -32,6 +34,16 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
             #[inline(always)]
             fn label_value(&self) -> ::shmstat::LabelValue<'_> {
                 ::shmstat::LabelValue::Text(match *self { #(#arms),* })
+            }
+
+            #[inline(always)]
+            fn __variants() -> ::core::primitive::usize {
+                #count
+            }
+
+            #[inline(always)]
+            fn __variant(&self) -> ::core::primitive::usize {
+                match *self { #(Self::#variants => #positions),* }
             }
         }
     })

@@ -359,7 +359,8 @@ impl<'a> User<'a> {
         let mut key = Key::default();
         self.registration.start_key(&mut key);
         key.push(label);
-        self.registration.series(self.process.writer, &key, "").unwrap()
+        // An eviction that pauses must not carry over to the next execution.
+        self.registration.clone().series(self.process.writer, &key, "").unwrap()
     }
 
     pub fn entry(self, label: &str) -> Entry<'a> {

@@ -21,6 +21,7 @@
 // | `snapshot` | Those types |
 // | `clashes` | The kinds that two crates have registered under one name |
 // | `lookup` | Finding one series, whatever the order of its labels |
+// | `sieve` | Reading a large kind in pieces, for a reader that wants few of its series |
 // | `cached` | A view in which each series stays as first read |
 // | `combine` | One field's value over several series |
 // | `data` | How a kind's own data is kept in a segment |
@@ -54,6 +55,7 @@ mod sample;
 #[cfg(feature = "sampling")]
 mod sampling;
 mod session;
+mod sieve;
 mod snapshot;
 mod usage;
 mod waits;
@@ -76,6 +78,8 @@ pub use shmstat_layout::model::field_type::{Combine, ExportedType, FieldType, Nu
 pub use shmstat_layout::model::value::{Buckets, Value};
 pub use shmstat_layout::ops::check::Space;
 pub use shmstat_layout::sys::OpenError;
+#[doc(hidden)]
+pub use sieve::Sieve;
 pub use snapshot::{
     ActivitySnapshot, Backend, Departure, Exemplar, Exits, KindSnapshot, Process, ProcessSnapshot,
     ProgressSnapshot, SegmentInfo, SeriesSnapshot, Share, Shortages, SkippedKind, SlotSnapshot,

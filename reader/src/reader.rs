@@ -15,6 +15,7 @@ use shmstat_layout::sys::{Access, Location, SegmentFile};
 
 use crate::extent::FileExtent;
 use crate::session::{self, Session};
+use crate::sieve::{self, Sieve};
 use crate::{
     CachedView, Definition, Error, KindSnapshot, ProcessSnapshot, SeriesSnapshot, SkippedKind,
     Snapshot, Space, Texts, Value, data,
@@ -42,8 +43,10 @@ pub struct Reader {
 #[derive(Clone, Copy, Default)]
 pub struct SnapshotOptions<'a> {
     kinds: Option<&'a dyn Fn(&str) -> bool>,
+    names: Option<&'a [&'a str]>,
     labels: &'a [(&'a str, &'a str)],
     shares: bool,
+    sieve: Option<&'a dyn Sieve>,
 }
 
 impl fmt::Debug for SnapshotOptions<'_> {
@@ -74,6 +77,13 @@ impl<'a> SnapshotOptions<'a> {
         Self { kinds: Some(wanted), ..self }
     }
 
+    /// Reads only the kinds with these names, and does not even list the others.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn named(self, names: &'a [&'a str]) -> Self {
+        Self { names: Some(names), ..self }
+    }
+
     /// Reads only the series that have all of these labels, given as name and value. A kind that
     /// has no such series is listed with none. An overflow series has no labels, and is left out.
     ///
@@ -88,6 +98,13 @@ impl<'a> SnapshotOptions<'a> {
     #[must_use]
     pub fn shares(self, shares: bool) -> Self {
         Self { shares, ..self }
+    }
+
+    /// Reads each kind in pieces, and keeps only what `sieve` leaves of them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn sieve(self, sieve: &'a dyn Sieve) -> Self {
+        Self { sieve: Some(sieve), ..self }
     }
 }
 
@@ -175,7 +192,14 @@ impl Reader {
         options: &SnapshotOptions,
         process: Option<AttachId>,
     ) -> Result<(Vec<KindSnapshot>, Vec<SkippedKind>), Error> {
-        let mut wanted = Kind::all(session.view).map_err(self.failed())?;
+        let find = |&name: &&str| {
+            Some(Kind::find(session.view, name).transpose()?.map(|kind| (name.into(), kind)))
+        };
+        let wanted = match options.names {
+            Some(names) => names.iter().filter_map(find).collect(),
+            None => Kind::all(session.view),
+        };
+        let mut wanted = wanted.map_err(self.failed())?;
         // Notes are shown with the slots and departures that they are about.
         wanted.retain(|(name, _)| {
             name != notes::KIND && options.kinds.is_none_or(|wanted| wanted(name))
@@ -185,7 +209,18 @@ impl Reader {
         let query = Query { matching: options.labels, process, shares, ..Query::default() };
         let (mut kinds, mut skipped) = (Vec::<KindSnapshot>::new(), Vec::new());
         for (name, kind) in wanted {
-            let mut read = self.read_kind(session, &name, kind, query);
+            // A search by label reads little anyway, and a kind's data must be read whole.
+            let sieve = options.sieve.filter(|_| options.labels.is_empty() && name != data::KIND);
+            let mut read = match sieve {
+                None => self.read_kind(session, &name, kind, query),
+                Some(sieve) => {
+                    let ids = kind.size(session.view).map_or(0, |(_, ids)| ids);
+                    sieve::read(sieve, ids, |ids| {
+                        session.restart_budget();
+                        self.read_kind(session, &name, kind, Query { ids, ..query })
+                    })
+                }
+            };
             if let (data::KIND, Ok(Some(found))) = (name.as_str(), &mut read) {
                 data::mend(found, |owner| {
                     let matching = &[options.labels, &[(data::OWNER, owner)]].concat();
@@ -206,6 +241,25 @@ impl Reader {
     /// Reads one kind, and touches no other.
     pub fn kind(&self, name: &str) -> Result<Option<KindSnapshot>, Error> {
         self.query(name, Query::default())
+    }
+
+    /// The same with only the series that have all of these labels.
+    #[doc(hidden)]
+    pub fn kind_matching(
+        &self,
+        name: &str,
+        labels: &[(&str, &str)],
+    ) -> Result<Option<KindSnapshot>, Error> {
+        self.query(name, Query { matching: labels, ..Query::default() })
+    }
+
+    /// About how many series a kind has, at a cost that does not depend on that.
+    #[doc(hidden)]
+    pub fn series_count(&self, name: &str) -> Result<usize, Error> {
+        self.read(|session| match Kind::find(session.view, name)? {
+            Some(kind) => Ok(kind.size(session.view)?.0),
+            None => Ok(0),
+        })
     }
 
     /// Reads one series afresh, and touches no other kind. A missing series is `None`.

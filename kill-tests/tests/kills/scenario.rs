@@ -26,6 +26,7 @@ pub struct Scenario<'a> {
     operation: Operation<'a>,
     past: &'a dyn Fn(&Path),
     rivals: &'a [Rival],
+    spared: &'a [Rival],
     apart: &'a [&'a str],
     ensuring_step: Option<usize>,
     crowded: bool,
@@ -34,7 +35,15 @@ pub struct Scenario<'a> {
 impl<'a> Scenario<'a> {
     pub fn new(operation: Operation<'a>) -> Self {
         let past = &server::quiet_past;
-        Self { operation, past, rivals: &[], apart: &[], ensuring_step: None, crowded: false }
+        Self {
+            operation,
+            past,
+            rivals: &[],
+            spared: &[],
+            apart: &[],
+            ensuring_step: None,
+            crowded: false,
+        }
     }
 
     /// Sets what made the segment. If it makes none, the server starts without one.
@@ -50,6 +59,11 @@ impl<'a> Scenario<'a> {
     /// Rivals that every run sets on the stopped victim, beside the one that only records.
     pub fn rivals(self, rivals: &'a [Rival]) -> Self {
         Self { rivals, ..self }
+    }
+
+    /// Rivals against which the operation is not promised to be one step.
+    pub fn spared(self, spared: &'a [Rival]) -> Self {
+        Self { spared, ..self }
     }
 
     /// For a call that does several things in turn: each fact whose key contains one of `apart` may
@@ -104,7 +118,7 @@ impl<'a> Scenario<'a> {
         let fates = [Fate::Continued, Fate::Killed, Fate::KilledLater];
         let all = Rival::ALL.iter().flat_map(|&rival| fates.map(|fate| (fate, rival)));
         let wanted = |&(fate, rival): &(Fate, Rival)| match fate {
-            _ if is_full() => true,
+            _ if is_full() => !self.spared.contains(&rival),
             Fate::Continued => rival == Rival::Records || self.rivals.contains(&rival),
             Fate::Killed => rival == Rival::Records,
             Fate::KilledLater => false,

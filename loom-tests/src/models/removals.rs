@@ -121,13 +121,15 @@ fn a_series_that_moves_is_in_a_snapshot_once() {
     let entry = user.entry("a");
     entry.add(1);
     let later = user.series("b").unwrap();
+    assert!(remove(user.process, later));
     race()
         .thread(move || {
-            assert!(remove(user.process, entry.series) && remove(user.process, later));
+            assert!(remove(user.process, entry.series));
+            user.series("c").unwrap();
             assert_eq!(user.series("a").unwrap().id(), later.id());
         })
         .thread(move || segment.read())
-        .expect(&["a=1 b=0", "a=1", "b=0", "empty", "a=0"]);
+        .expect(&["a=1", "empty", "c=0", "a=0", "a=0 c=0"]);
 }
 
 #[test]
@@ -367,8 +369,8 @@ fn a_series_that_its_inserter_makes_twice_has_two_times_of_creation() {
         })
         .then(created)
         .depth(1)
-        .and_deeper("a=102 | a=401")
-        .expect(&["a=102 | empty", "a=102 | a=301", "a=301 | empty", "a=301 | a=401"]);
+        .and_deeper("a=102 | a=601")
+        .expect(&["a=102 | empty", "a=102 | a=501", "a=501 | empty", "a=501 | a=601"]);
 }
 
 /// The second process's block is freed and left listed, and the first's made the kind worth a look.

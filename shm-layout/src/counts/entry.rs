@@ -98,12 +98,13 @@ impl<'a> Values<'a> {
 /// A saturating sum. It branches, since a conditional move would delay the next update's load.
 #[inline(always)]
 pub fn count_plus(count: u64, amount: u64) -> u64 {
-    #[cold]
-    #[inline(never)]
-    fn saturated() -> u64 {
-        std::hint::black_box(u64::MAX)
+    match count.checked_add(amount) {
+        Some(sum) => sum,
+        None => {
+            std::hint::cold_path();
+            std::hint::black_box(u64::MAX)
+        }
     }
-    count.checked_add(amount).unwrap_or_else(saturated)
 }
 
 /// Applies `change`, all or nothing, to an entry of `shape.words()` words. It runs once for each copy.

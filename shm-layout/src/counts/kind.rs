@@ -134,6 +134,12 @@ impl Kind {
         Ok(names)
     }
 
+    /// About how many series it has, and one more than the highest id that any has had.
+    pub fn size(self, view: View) -> Result<(usize, usize)> {
+        let series = self.open(view)?.series();
+        Ok((series.members_hint(), series.highest() + 1))
+    }
+
     /// Whether it has been removed.
     pub fn is_removed(self, view: View) -> bool {
         matches!(self.current(view), Ok(None))

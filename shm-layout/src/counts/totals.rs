@@ -51,6 +51,8 @@ pub struct Query<'q> {
     /// The entries of this process alone, and only the series that it has one for. Nothing that has
     /// been folded is read, so the result is right only if the process is still alive afterwards.
     pub process: Option<AttachId>,
+    /// The series whose ids are from the first of these up to the second, and no others.
+    pub ids: Option<(usize, usize)>,
     /// Whether to give each live process's share.
     pub shares: bool,
     /// Whether shares count from the start, also where a view has been restarted.
@@ -248,7 +250,7 @@ fn gather<'a>(
         columns: Columns::of(view, std::slice::from_ref(version))?,
         found: Vec::new(),
         targets: Targets::default(),
-        is_partial: filter.is_some() || query.process.is_some(),
+        is_partial: filter.is_some() || query.ids.is_some() || query.process.is_some(),
         live: Vec::new(),
         exited: Vec::new(),
     };
@@ -257,7 +259,12 @@ fn gather<'a>(
     // One process's entries lead to its series, so then there is no need to search them all.
     let chosen = filter.as_ref().filter(|_| query.process.is_none());
     let chosen = chosen.map(|filter| filter.ids(view, series, &mut copies.budget));
-    let chosen = chosen.transpose()?.map(Ids::new);
+    let mut chosen = chosen.transpose()?;
+    if let Some((start, end)) = query.ids {
+        let all = || Vec::from_iter(start..end.min(series.highest() + 1));
+        chosen.get_or_insert_with(all).retain(|id| (start..end).contains(id));
+    }
+    let chosen = chosen.map(Ids::new);
     if chosen.as_ref().is_some_and(|ids| ids.list.is_empty()) {
         return Ok(reading);
     }

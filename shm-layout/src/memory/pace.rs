@@ -41,9 +41,12 @@ impl Pace {
 
     /// Pauses if nothing is left, and then pays for the work that follows.
     pub fn spend(&self, cost: usize) -> impl Future<Output = ()> {
-        poll_fn(move |_| match self.left() {
-            0 => Poll::Pending,
-            _ => Poll::Ready(self.charge(cost)),
+        poll_fn(move |_| {
+            if self.left() == 0 {
+                return Poll::Pending;
+            }
+            self.charge(cost);
+            Poll::Ready(())
         })
     }
 

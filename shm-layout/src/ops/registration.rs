@@ -196,10 +196,13 @@ impl Registration {
         for _ in 0..evict::STEPS {
             let limit = region.series_limit() as usize;
             let paused = self.eviction.take();
-            if evicts && (paused.is_some() || !series.has_room(evict::threshold(limit))) {
+            let mut has_room =
+                series.has_room(if evicts { evict::threshold(limit) } else { limit });
+            if evicts && (paused.is_some() || !has_room) {
                 self.eviction.replace(evict::step(writer, self.kind, &self.version, paused)?);
+                has_room = series.has_room(limit);
             }
-            if series.has_room(limit) {
+            if has_room {
                 if needs_headroom(&series) {
                     heap::require_headroom(writer)?;
                 }

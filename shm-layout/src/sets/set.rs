@@ -32,7 +32,7 @@ const INDEX: usize = table::ROOT_WORDS;
 const HIGHEST: usize = INDEX + index::HEADER_WORDS;
 const VACANCIES: usize = HIGHEST + 1;
 const MEMBERS: usize = HIGHEST + 2;
-/// The last id that was vacated or searched, and in the high half how many have since been searched in vain.
+/// Where the next search for a vacancy begins, and in the high half how many rows were searched in vain.
 const SEARCH: usize = HIGHEST + 3;
 pub(crate) const HEADER_WORDS: usize = HIGHEST + 4;
 
@@ -65,6 +65,11 @@ impl<'a> Set<'a> {
         // ORDERING(row-ready): pairs with `place_at_end`.
         // No model: it takes a new page and a vacancy in one race.
         self.header.acquire(HIGHEST).min(MAX_MEMBERS.into()) as usize
+    }
+
+    /// About how many members there are.
+    pub fn members_hint(&self) -> usize {
+        self.header.get(MEMBERS) as usize
     }
 
     fn index(&self) -> Index<'a> {
@@ -258,7 +263,7 @@ impl<'a> Set<'a> {
         if in_vain >= highest {
             self.hint(writer, VACANCIES).cas(vacancies, 0, Relaxed);
         } else {
-            search.cas(before, (in_vain << 32 | (start + count) % highest) as u64, Relaxed);
+            search.cas(before, ((in_vain << 32) | ((start + count) % highest)) as u64, Relaxed);
         }
         Ok(None)
     }
@@ -357,7 +362,7 @@ impl<'a> Set<'a> {
 
     fn try_remove(&self, writer: Writer<'a>, seen: &Seen<'a>, key: &[u8]) -> Result<bool> {
         let vacancies = self.hint(writer, VACANCIES);
-        vacancies.add(REMOVING, Relaxed);
+        let had_vacancies = vacancies.add(REMOVING, Relaxed) as u32 > 0;
         let removed = seen.try_remove(writer);
         let vacated = removed && !seen.member.is_reserved();
         // ORDERING(vacancy): an inserter that is told of the vacancy finds it.
@@ -371,7 +376,9 @@ impl<'a> Set<'a> {
             if seen.is_live() {
                 self.hint(writer, MEMBERS).decrement();
             }
-            self.hint(writer, SEARCH).set(seen.member.id() as u64);
+            // Searches go upwards, so one that began above a vacancy would go all the way round to it.
+            let lowest = if had_vacancies { self.header.get(SEARCH) as u32 } else { u32::MAX };
+            self.hint(writer, SEARCH).set((seen.member.id() as u64).min(lowest.into()));
             self.index().forget(writer, self.view.geometry().hash(key), seen.member)?;
         }
         Ok(true)

@@ -32,8 +32,8 @@ const _: () = assert!(CHUNK_WORDS == CHUNK_HEADER_WORDS + MAX_BLOCK_WORDS);
 pub(crate) const DEBRIS: usize = 1 << 40;
 /// The cost of a load that misses the cache.
 pub(crate) const MISS: usize = 80;
-/// The cost of looking through a chunk's owner words.
-const CHUNK: usize = 400;
+/// The cost of looking through a chunk's owner words, on a page that this process may not have touched.
+const CHUNK: usize = 1000;
 /// The most chunks that one call adds. The kernel zeroes them all.
 const LONGEST_GROWTH: usize = 8;
 /// A round of upkeep in a heap of fewer chunks takes one step.
@@ -357,7 +357,7 @@ pub(crate) fn block_starting_at(view: View, address: usize) -> Option<Block> {
 /// held in unused chunks or beyond a chunk's last block. The caller holds the fold lock.
 pub(crate) async fn tidy_chunks(writer: Writer<'_>, pace: &Pace) -> Result<()> {
     for chunk in 0..chunk_count(*writer) {
-        pace.spend(2 * CHUNK).await;
+        pace.spend(CHUNK).await;
         let class = class_of(*writer, chunk);
         // A later release may have more sizes of block.
         if (chunk_table(*writer).get(chunk) & CLASS_MASK) as usize > CLASSES.len() {

@@ -37,8 +37,13 @@ thread_local! {
 
 /// A number, never 0, that no earlier call in this process or its ancestors has had.
 pub fn unique() -> u64 {
+    unique_before(0)
+}
+
+/// The same, and no later call has the next `gap` numbers either.
+pub fn unique_before(gap: u64) -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
-    LAST.fetch_add(1, Relaxed) + 1
+    LAST.fetch_add(1 + gap, Relaxed) + 1
 }
 
 /// Locks a mutex whose holders leave it consistent at every step.

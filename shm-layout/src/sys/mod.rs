@@ -37,7 +37,9 @@ pub use clock::*;
 pub use create::NewFile;
 pub use descriptor::Descriptor;
 pub use file::{Access, SegmentFile};
-pub use fork::{ExitHandler, ProcessId, ProcessLocal, ThreadMemory, at_exit, lock, unique};
+pub use fork::{
+    ExitHandler, ProcessId, ProcessLocal, ThreadMemory, at_exit, lock, unique, unique_before,
+};
 pub use location::{Location, OpenError, SEGMENT_DIRECTORY};
 pub use pids::{PidNamespace, thread_id};
 pub use presence::Presence;

@@ -29,7 +29,7 @@ impl Segment {
     /// [`register`](Self::register) for a kind that is defined at run time.
     pub fn register_definition(&self, definition: Definition) -> Result<DynamicHandle, Error> {
         let (shape, definition) = (Shape::of(&definition.fields), Arc::new(definition));
-        let binding = KindBinding::register(&self.0, shape, Arc::clone(&definition))?;
+        let binding = KindBinding::register(&self.0, shape, Arc::clone(&definition), 0)?;
         Ok(DynamicHandle { layout: Arc::new(Layout::of(&definition)), binding, definition })
     }
 }
@@ -222,7 +222,7 @@ impl DynamicHandle {
         if !self.binding.if_cached::<false>(labels, |to| apply(changes, to)) {
             let update = &mut Collected { changes, layout: &self.layout };
             if update.has_gauges() || !self.binding.is_off() {
-                self.binding.look_up(labels, text, None, update);
+                self.binding.look_up(labels, None, text, None, update);
             }
         }
     }
@@ -240,6 +240,7 @@ impl DynamicHandle {
         let exemplar = Some(exemplar).filter(|labels| !labels.is_empty());
         self.binding.look_up(
             labels,
+            None,
             "",
             exemplar,
             &mut Collected { changes, layout: &self.layout },

@@ -106,7 +106,7 @@ impl Segment {
         &self,
         definition: Arc<Definition>,
     ) -> Result<Handle<K>, Error> {
-        KindBinding::register(&self.0, ConstShape::NEW, definition).map(Handle)
+        KindBinding::register(&self.0, ConstShape::NEW, definition, combinations::<K>()).map(Handle)
     }
 }
 
@@ -184,11 +184,19 @@ impl<K: Kind> Handle<K> {
     #[inline(always)]
     pub fn update_with_text(&self, labels: K::Labels<'_>, text: &str, change: impl FnOnce(&mut K)) {
         let mut changes = collect(change);
-        if !self.0.if_cached::<true>(
-            labels.values().as_ref(),
-            #[inline(always)]
-            |to| apply(&mut *changes, to, |refused| self.0.count_refused(refused)),
-        ) {
+        let is_applied = match combination::<K>(&labels) {
+            Some(combination) => self.0.if_held(
+                combination,
+                #[inline(always)]
+                |to| apply(&mut *changes, to, |refused| self.0.count_refused(refused)),
+            ),
+            None => self.0.if_cached::<true>(
+                labels.values().as_ref(),
+                #[inline(always)]
+                |to| apply(&mut *changes, to, |refused| self.0.count_refused(refused)),
+            ),
+        };
+        if !is_applied {
             std::hint::cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
                 return self.update_out_of_line(labels, text, ManuallyDrop::into_inner(changes));
@@ -199,12 +207,14 @@ impl<K: Kind> Handle<K> {
 
     #[inline(never)]
     fn update_out_of_line(&self, labels: K::Labels<'_>, text: &str, mut changes: K) {
+        let combination = combination::<K>(&labels);
         let (labels, mut update) =
             (labels.values(), Collected(&mut changes, |refused| self.0.count_refused(refused)));
-        if is_short(labels.as_ref())
+        if combination.is_some()
+            || is_short(labels.as_ref())
             || !self.0.if_cached::<false>(labels.as_ref(), |to| update.apply(to))
         {
-            self.0.look_up(labels.as_ref(), text, None, &mut update);
+            self.0.look_up(labels.as_ref(), combination, text, None, &mut update);
         }
     }
 
@@ -225,7 +235,7 @@ impl<K: Kind> Handle<K> {
         }
         let mut changes = ManuallyDrop::into_inner(collect(change));
         let mut update = Collected(&mut changes, |refused| self.0.count_refused(refused));
-        self.0.look_up(labels.values().as_ref(), "", Some(exemplar), &mut update);
+        self.0.look_up(labels.values().as_ref(), None, "", Some(exemplar), &mut update);
     }
 
     /// A handle to one series, which saves each update the look-up of its labels. It creates the series.
@@ -293,6 +303,20 @@ impl<K: Kind> Series<K> {
             &mut Collected(&mut changes, |refused| self.0.count_refused(refused)),
         );
     }
+}
+
+/// How many series the labels can name, if those are few enough to have a line of the cache each; else 0.
+#[inline(always)]
+fn combinations<K: Kind>() -> u8 {
+    K::Labels::__combinations().try_into().unwrap_or(0)
+}
+
+#[inline(always)]
+fn combination<K: Kind>(labels: &K::Labels<'_>) -> Option<u8> {
+    (combinations::<K>() > 0).then(
+        #[inline(always)]
+        || labels.__combination() as u8,
+    )
 }
 
 /// An update, and how to count the values that it refuses.

@@ -29,13 +29,17 @@ impl<S: KnownShape> KindBinding<S> {
         opened: &Arc<Opened>,
         shape: S,
         definition: Arc<Definition>,
+        combinations: u8,
     ) -> Result<Self, Error> {
         let invalid = |cause: &str| Error::invalid(format!("kind {:?}", definition.name), cause);
         if shape.get() != Shape::of(&definition.fields) {
             return Err(invalid("its definition is not that of its struct; derive it"));
         }
         validate(&definition).map_err(|cause| invalid(&cause))?;
-        Ok(Self { kind: LateKind::register(opened, definition)?, shape })
+        Ok(Self {
+            kind: LateKind::register(opened, definition, HandleId::for_kind(combinations))?,
+            shape,
+        })
     }
 
     /// Whether it has yet to be given a kind.
@@ -73,16 +77,24 @@ impl<S: KnownShape> KindBinding<S> {
         )
     }
 
+    /// The same for a combination of labels that have fixed sets of values. It is as good as a held series.
+    #[inline(always)]
+    pub fn if_held(&self, combination: u8, apply: impl FnOnce(Target) -> bool) -> bool {
+        if_in_line(self.kind.id.get().combination(combination), false, self.shape, apply)
+    }
+
     /// The slow path: applies the update, or counts it as dropped. If the kind is switched off, it does
     /// neither unless the update has gauges.
     pub fn look_up(
         &self,
         labels: &[impl Label],
+        combination: Option<u8>,
         text: &str,
         exemplar: ExemplarLabels,
         update: &mut dyn Pending,
     ) {
-        self.kind.look_up(Request { labels, text, held: None, exemplar }, self.shape.get(), update);
+        let held = combination.and_then(|it| Some(self.kind.bind().ok()?.id.combination(it)));
+        self.kind.look_up(Request { labels, text, held, exemplar }, self.shape.get(), update);
     }
 
     pub fn series(&self, labels: &[impl Label], text: &str) -> SeriesBinding<S> {
@@ -155,25 +167,12 @@ impl<S: KnownShape> SeriesBinding<S> {
     /// See [`KindBinding::if_cached`].
     #[inline(always)]
     pub fn if_cached(&self, apply: impl FnOnce(Target) -> bool) -> bool {
-        self.if_in_line(false, apply)
-    }
-
-    #[inline(always)]
-    fn if_in_line(&self, is_off: bool, apply: impl FnOnce(Target) -> bool) -> bool {
-        handle_cache::with(
-            #[inline(always)]
-            |handles| match handles.series.peek(self.id.aside(is_off)) {
-                Some(found) if found.get().watch.is_current(self.shape.get()) => {
-                    apply(target(found.get(), self.shape, is_off))
-                }
-                _ => false,
-            },
-        )
+        if_in_line(self.id, false, self.shape, apply)
     }
 
     /// See [`KindBinding::look_up`].
     pub fn look_up(&self, exemplar: ExemplarLabels, update: &mut dyn Pending) {
-        if update.has_gauges() && self.if_in_line(true, |to| update.apply(to)) {
+        if update.has_gauges() && if_in_line(self.id, true, self.shape, |to| update.apply(to)) {
             return;
         }
         let BoundSeries { kind, labels, text } = &*self.series;
@@ -183,6 +182,24 @@ impl<S: KnownShape> SeriesBinding<S> {
             update,
         );
     }
+}
+
+#[inline(always)]
+fn if_in_line(
+    id: HandleId,
+    is_off: bool,
+    shape: impl KnownShape,
+    apply: impl FnOnce(Target) -> bool,
+) -> bool {
+    handle_cache::with(
+        #[inline(always)]
+        |handles| match handles.series.peek(id.aside(is_off)) {
+            Some(found) if found.get().watch.is_current(shape.get()) => {
+                apply(target(found.get(), shape, is_off))
+            }
+            _ => false,
+        },
+    )
 }
 
 impl<S> fmt::Debug for KindBinding<S> {

@@ -31,7 +31,19 @@ pub(crate) struct HandleId(u64);
 impl HandleId {
     /// For a new handle. Handles made one after another get lines of their own.
     pub fn unique() -> Self {
-        Self(sys::unique() * LINE_BYTES)
+        Self::for_kind(0)
+    }
+
+    /// For a new kind's handle, with lines for so many [combinations](Self::combination).
+    pub fn for_kind(combinations: u8) -> Self {
+        Self(sys::unique_before(combinations.into()) * LINE_BYTES)
+    }
+
+    /// For one series of the kind with this id, whose labels all have fixed sets of values. The high bits
+    /// keep it from being any other id.
+    #[inline(always)]
+    pub(super) fn combination(self, number: u8) -> Self {
+        Self(self.0.wrapping_add((u64::from(number) + 1) * (1 << 55 | LINE_BYTES)))
     }
 
     pub fn from_random(bits: u64) -> Self {

@@ -90,6 +90,8 @@ pub(super) struct KindCache {
     overflow: Option<EntryRef>,
     /// Whether any field is an exponential histogram.
     pub has_pages: bool,
+    /// Set when the thread first uses a series.
+    pub has_news: bool,
     /// Where an exemplar's labels are spelled.
     spelling: String,
     /// Whether the kind was switched off when all of those were found.
@@ -118,6 +120,7 @@ impl KindCache {
             held: BTreeMap::new(),
             overflow: None,
             has_pages: definition.fields.iter().any(|field| schema_of(field).is_some()),
+            has_news: false,
             spelling: String::new(),
             is_off: false,
             switch: None,
@@ -329,6 +332,7 @@ impl KindCache {
         let extras = self.extras(writer, cells, series)?;
         self.forget(series.id());
         self.held.insert(series.id(), Held { entry, series, extras, hash: None });
+        self.has_news = true;
         Ok(Some(entry))
     }
 

@@ -35,7 +35,7 @@ pub(super) struct LateKind {
 
 #[derive(Clone)]
 pub(super) struct BoundKind {
-    id: HandleId,
+    pub id: HandleId,
     definition: Arc<Definition>,
     opened: Arc<Opened>,
 }
@@ -50,8 +50,12 @@ pub(super) struct Request<'a, L> {
 }
 
 impl LateKind {
-    pub fn register(opened: &Arc<Opened>, definition: Arc<Definition>) -> Result<Self, Error> {
-        let kind = BoundKind { id: HandleId::unique(), definition, opened: Arc::clone(opened) };
+    pub fn register(
+        opened: &Arc<Opened>,
+        definition: Arc<Definition>,
+        id: HandleId,
+    ) -> Result<Self, Error> {
+        let kind = BoundKind { id, definition, opened: Arc::clone(opened) };
         kind.register().map(|()| Self::of(Late::Bound(kind)))
     }
 
@@ -218,8 +222,11 @@ impl BoundKind {
                     Err(fault) if fault.is_shortage() && !self.definition.is_fixed() => find(None),
                     found => found,
                 };
-                let is_off = cache.is_off;
+                let (is_off, has_news) = (cache.is_off, std::mem::take(&mut cache.has_news));
                 drop(cache);
+                if has_news {
+                    thread.catch_up();
+                }
                 // Other handles' lines lead to the same cache.
                 handles.filter(|_| is_off != was_off).inspect(|handles| handles.clear());
                 let (found, series, overflow) = match found.ok()? {

@@ -70,17 +70,12 @@ impl ThreadRef<'_> {
         work: impl FnOnce(Writer<'static>) -> Result<T>,
     ) -> Result<T> {
         let writer = self.lasting_attachment().writer();
-        self.state.free_some_remains();
-        let start = sys::monotonic_clock();
+        // Most calls meet no shortage, and need no clock. So the first pause has no length.
+        let start = self.state.pauses.iter().any(Option::is_some).then(sys::monotonic_clock);
         let [slots, headroom, memory, format] = self.state.pauses.each_mut().map(|pause| {
-            pause.take_if(|pause| start >= pause.until || writer.room() != pause.room);
+            pause.take_if(|pause| start >= Some(pause.until) || writer.room() != pause.room);
             pause.is_some()
         });
-        // Only a process that has paused a round can have one to go on with.
-        let is_resting = slots || headroom || memory;
-        if upkeep::is_behind(writer) && (!is_resting || upkeep::is_folding(writer)) {
-            let _ = self.attachment.keep_up(None);
-        }
         let result =
             work(writer.in_steps().resigned_to(Resigned { slots, headroom, memory, format }));
         let [slots, headroom, memory, format] = &mut self.state.pauses;
@@ -94,10 +89,23 @@ impl ThreadRef<'_> {
         shortage.inspect(|&shortage| self.attachment.count(shortage));
         pause.get_or_insert_with(|| {
             let now = sys::monotonic_clock();
-            let length = (now.saturating_sub(start) * PAUSE_FACTOR).min(LONGEST_PAUSE);
+            let length =
+                (now.saturating_sub(start.unwrap_or(now)) * PAUSE_FACTOR).min(LONGEST_PAUSE);
             Pause { until: now + length, room: writer.room() }
         });
+        if upkeep::is_folding(writer) {
+            self.catch_up();
+        }
         result
+    }
+
+    /// Takes a short step of what earlier calls have left undone. It may allocate and make system
+    /// calls, so an update to a series that the thread has used before must not come here.
+    pub(super) fn catch_up(&mut self) {
+        self.state.free_some_remains();
+        if upkeep::is_behind(self.writer()) {
+            let _ = self.attachment.keep_up(None);
+        }
     }
 
     fn claim_slot(&mut self, tenant: Tenant) -> Result<Tenancy> {
@@ -232,8 +240,14 @@ impl ThreadRef<'_> {
         Ok(unsafe { lasting(&**cache) })
     }
 
-    /// Lets go of the kinds that have been removed, so that their space can be freed.
-    pub fn close_removed(&mut self) {
+    /// Lets go of the kinds that have been removed, and frees all of their caches now.
+    pub fn free_removed(&mut self) {
+        self.close_removed();
+        self.state.remains.clear();
+    }
+
+    /// The same for a recording call, which leaves most of the caches to later ones.
+    pub(super) fn close_removed(&mut self) {
         let writer = self.attachment.writer();
         self.state.kinds.retain(|_, caches| {
             let removed = |cache: &mut Box<RefCell<KindCache>>| {

@@ -16,8 +16,9 @@ use shmstat_layout::sys::{self, lock};
 use crate::local::kind_cache::{KindCache, Remains};
 use crate::values::open_guards::OpenGuards;
 
-/// How many series' parts of a removed kind's cache one step frees.
-const FREED_TOGETHER: usize = 1024;
+/// How many series' parts of a removed kind's cache one step frees. With many more, it is the
+/// allocator that stalls later.
+const FREED_TOGETHER: usize = 128;
 
 /// The annexes of a process that no slot has.
 pub(super) type Annexes = Mutex<Vec<Annex<'static>>>;

@@ -249,7 +249,7 @@ impl Segment {
             |admin, series| admin.remove_series(series),
         )?;
         if removed > 0 && selection.series.is_none() {
-            self.0.with_thread(|mut thread| thread.close_removed())?;
+            self.0.with_thread(|mut thread| thread.free_removed())?;
             self.fold()?;
         }
         Ok(removed)

@@ -15,6 +15,20 @@ pub trait Labels {
 
     /// A value for each name, in the same order.
     fn values(&self) -> impl AsRef<[LabelValue<'_>]>;
+
+    /// How many combinations of values there are; 0 unless every label has a fixed set.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __combinations() -> usize {
+        0
+    }
+
+    /// Which of those this is.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __combination(&self) -> usize {
+        0
+    }
 }
 
 impl Labels for () {
@@ -24,6 +38,11 @@ impl Labels for () {
     fn values(&self) -> impl AsRef<[LabelValue<'_>]> {
         []
     }
+
+    #[inline(always)]
+    fn __combinations() -> usize {
+        1
+    }
 }
 
 impl<L: Labels> Labels for &L {
@@ -32,6 +51,16 @@ impl<L: Labels> Labels for &L {
     #[inline(always)]
     fn values(&self) -> impl AsRef<[LabelValue<'_>]> {
         (**self).values()
+    }
+
+    #[inline(always)]
+    fn __combinations() -> usize {
+        L::__combinations()
+    }
+
+    #[inline(always)]
+    fn __combination(&self) -> usize {
+        (**self).__combination()
     }
 }
 
@@ -69,6 +98,23 @@ pub enum LabelValue<'a> {
 pub trait Label {
     /// The value.
     fn label_value(&self) -> LabelValue<'_>;
+
+    /// How many values the type has; 0 unless that is a fixed set.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __variants() -> usize
+    where
+        Self: Sized,
+    {
+        0
+    }
+
+    /// Which of those this is.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __variant(&self) -> usize {
+        0
+    }
 }
 
 macro_rules! labels {
@@ -86,7 +132,6 @@ macro_rules! labels {
 labels!(str, String, Box<str>, Cow<'_, str>, std::sync::Arc<str> => |text| LabelValue::Text(text));
 labels!(u8, u16, u32, u64, usize => |number| LabelValue::Unsigned(*number as _));
 labels!(i8, i16, i32, i64, isize => |number| LabelValue::Signed(*number as _));
-labels!(bool => |flag| LabelValue::Text(if *flag { "true" } else { "false" }));
 labels!(Ipv4Addr => |address| LabelValue::Ipv4(address.to_bits().into()));
 labels!(Ipv6Addr => |address| {
     let bits = address.to_bits();
@@ -97,6 +142,23 @@ labels!(IpAddr => |address| match address {
     IpAddr::V6(address) => address.label_value(),
 });
 
+impl Label for bool {
+    #[inline(always)]
+    fn label_value(&self) -> LabelValue<'_> {
+        LabelValue::Text(if *self { "true" } else { "false" })
+    }
+
+    #[inline(always)]
+    fn __variants() -> usize {
+        2
+    }
+
+    #[inline(always)]
+    fn __variant(&self) -> usize {
+        usize::from(*self)
+    }
+}
+
 impl<T: Label> Label for Option<T> {
     #[inline(always)]
     fn label_value(&self) -> LabelValue<'_> {
@@ -104,6 +166,16 @@ impl<T: Label> Label for Option<T> {
             Some(label) => label.label_value(),
             None => LabelValue::Text(""),
         }
+    }
+
+    #[inline(always)]
+    fn __variants() -> usize {
+        T::__variants() + usize::from(T::__variants() > 0)
+    }
+
+    #[inline(always)]
+    fn __variant(&self) -> usize {
+        self.as_ref().map_or(T::__variants(), T::__variant)
     }
 }
 

@@ -26,7 +26,7 @@ fn shard_of(hash: u64) -> usize {
 }
 
 impl<T: Hashed> ShardedTable<T> {
-    pub fn new() -> Self {
+    pub const fn new() -> Self {
         Self { first: HashTable::new(), shards: Vec::new() }
     }
 
@@ -59,12 +59,19 @@ impl<T: Hashed> ShardedTable<T> {
         table.insert_unique(value.hash(), value, T::hash);
     }
 
-    pub fn remove(&mut self, hash: u64) {
-        for table in [Some(&mut self.first), self.shards.get_mut(shard_of(hash))] {
-            if let Some(Ok(entry)) = table.map(|it| it.find_entry(hash, |it| it.hash() == hash)) {
-                entry.remove();
-            }
-        }
+    pub fn remove(&mut self, hash: u64) -> Option<T> {
+        let tables = [Some(&mut self.first), self.shards.get_mut(shard_of(hash))];
+        let mut tables = tables.into_iter().flatten();
+        let entry = tables.find_map(|it| it.find_entry(hash, |value| value.hash() == hash).ok());
+        entry.map(|entry| entry.remove().0)
+    }
+
+    /// Removes some value that `hash` picks. Those in the first table go last.
+    #[cfg(any(test, feature = "metrics-0-24", feature = "metrics-0-25"))]
+    pub fn remove_any(&mut self, hash: u64) -> Option<T> {
+        let (before, after) = self.shards.split_at(shard_of(hash).min(self.shards.len()));
+        let value = after.iter().chain(before).chain([&self.first]).flatten().next()?;
+        self.remove(value.hash())
     }
 
     pub fn into_values(self) -> impl Iterator<Item = T> {
@@ -95,12 +102,13 @@ mod tests {
             table.insert(value);
             assert!(LOOKS.get() < 4000, "inserting {value} looked at {}", LOOKS.get());
         }
-        (0..300_000).step_by(2).for_each(|value| table.remove(value.hash()));
+        (0..300_000).step_by(2).for_each(|value| assert!(table.remove(value.hash()).is_some()));
         for value in 0..300_000 {
             let kept = Some(value).filter(|value| value % 2 == 1);
             assert_eq!(table.get(value.hash()).copied(), kept);
             assert_eq!(table.get_mut(value.hash()).copied(), kept);
         }
-        assert_eq!(table.into_values().count(), 150_000);
+        assert!((0..1000).all(|pick| table.remove_any(pick.hash()).is_some()));
+        assert_eq!(table.into_values().count(), 149_000);
     }
 }

@@ -180,3 +180,52 @@ fn named_labels_are_read_by_name_and_never_taken_for_pairs() {
     assert_eq!(reader.series("four", &swapped).unwrap(), None);
     assert_eq!(segment.remove(&Selection::series("four", &swapped)).unwrap(), 0);
 }
+
+#[derive(Labels)]
+struct Choice {
+    outcome: Outcome,
+    retried: Option<bool>,
+}
+
+#[derive(Kind)]
+#[kind(labels = Choice)]
+struct Choices {
+    count: Counter,
+}
+
+#[test]
+fn each_combination_of_enums_has_its_own_series_through_resets_removals_and_forks() {
+    let segment = segment();
+    let choices = segment.register::<Choices>().unwrap();
+    let held = segment.register::<Hits>().unwrap().series(Id { id: 0 });
+    let all = || {
+        let outcomes = || [Outcome::CacheHit, Outcome::Miss, Outcome::HTTPError];
+        let with = move |retried| outcomes().map(|outcome| Choice { outcome, retried });
+        [None, Some(false), Some(true)].into_iter().flat_map(with).zip(1..)
+    };
+    let record = || {
+        for (choice, amount) in all().chain(all()) {
+            choices.update(choice, |m| m.count.add(amount));
+            held.update(|m| m.count.inc());
+        }
+    };
+    let assert_rounds = |rounds: u64| {
+        let snapshot = snapshot(&segment);
+        for (choice, amount) in all() {
+            assert_eq!(Choices::totals(&snapshot, choice).unwrap().count, 2 * rounds * amount);
+        }
+    };
+    record();
+    shmstat_test_support::in_child(record);
+    assert_rounds(2);
+    segment.reset(&Selection::kind("choices")).unwrap();
+    record();
+    assert_rounds(1);
+    segment.remove(&Selection::kind("choices")).unwrap();
+    for on in [true, false, true] {
+        record();
+        segment.switch_kind("choices", on).unwrap();
+    }
+    assert_rounds(2);
+    assert_eq!(parts(&segment, "hits", &["0"])[0], 6 * 18);
+}

@@ -10,6 +10,7 @@ mod exemplars;
 mod exits;
 mod exponential;
 mod gauges;
+mod growth;
 mod guards;
 mod interleavings;
 mod labels;

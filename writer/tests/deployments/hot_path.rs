@@ -369,3 +369,19 @@ fn known_powers_of_two_and_exemplars_cost_nothing() {
         assert_eq!(cost_allowing(clock_call(), || traced), Cost::Nothing);
     });
 }
+
+#[test]
+fn a_known_series_takes_no_part_in_upkeep_even_off_the_hot_path() {
+    let segment = Segment::unnamed().unwrap();
+    let jobs = Definition::new("jobs").label("id").field(Field::counter("done"));
+    let jobs = segment.register_definition(jobs).unwrap();
+    // An exemplar takes no shortcut.
+    let count = |id: &str| jobs.update_with_exemplar(&[id], &[("a", "b")], |it| it.add(0, 1));
+    fork(|_| (0..9000).for_each(|id| jobs.update(&[&id.to_string()], |it| it.add(0, 1)))).join();
+    let dead = || segment.reader().check().unwrap().dead;
+    let left = dead();
+    // One of these pauses a fold, and so each later worker has a round of its own.
+    (0..8).for_each(|_| fork(|_| count("0")).join());
+    assert_eq!(cost_allowing(clock_call(), || || count("0")), Cost::Nothing);
+    assert!(dead() >= left);
+}

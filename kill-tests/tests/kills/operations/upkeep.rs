@@ -7,6 +7,11 @@ use crate::scenario::Scenario;
 use crate::server::{Hits, MAIL, Queue};
 use crate::sight::EMPTY;
 
+/// Switching a kind fails if a rival has removed it, but for no other cause.
+fn unless_removed(result: Result<(), shmstat::Error>) {
+    result.unwrap_or_else(|error| assert!(error.to_string().contains("no such kind"), "{error}"));
+}
+
 #[test]
 fn reset() {
     Scenario::new(&|server, steps| {
@@ -38,11 +43,11 @@ fn switch() {
         steps.begin();
         segment.switch_waits(false);
         steps.next();
-        segment.switch_kind("jobs", false).unwrap();
+        unless_removed(segment.switch_kind("jobs", false));
         steps.next();
         mail.update(|m| m.finish(100));
         steps.next();
-        segment.switch_kind("jobs", true).unwrap();
+        unless_removed(segment.switch_kind("jobs", true));
         steps.next();
         mail.update(|m| m.finish(200));
         steps.end();
@@ -124,6 +129,8 @@ fn replace_a_kinds_data() {
         crate::server::quiet_past(path);
         shmstat::Segment::open(path).unwrap().set_data("jobs", b"old").unwrap();
     })
+    // It sees that the kind is there and then stores, so a removal can come between.
+    .spared(&[Rival::RemovesKinds, Rival::RecordsAndRemovesKinds])
     .run(|seen| {
         seen[0].expect("data of jobs", "b2xk");
         seen[1].expect("data of jobs", "bmV3");

@@ -5,15 +5,17 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-use hashbrown::HashTable;
 use shmstat_layout::memory::shortage::Shortage;
 
 use super::metric::{Metric, MetricType};
 use super::recorder::MetricsRecorder;
 use super::series::Series;
+use crate::values::sharded::{Hashed, ShardedTable};
 
-/// Labels may come from outside, without end, so a cache that has this many starts again.
-const MOST_HANDLES: usize = 65_536;
+/// Labels may come from outside, without end, so a cache of this size lets a handle go for each new one.
+const MOST_BYTES: usize = 32 << 20;
+/// About what a handle takes, beside three copies of its labels.
+const HANDLE_BYTES: usize = 448;
 /// For the same reason, a key with more text than this is not kept.
 const MOST_KEY_BYTES: usize = 1024;
 
@@ -33,9 +35,14 @@ pub trait Handle: Clone + 'static {
     fn of(series: Series) -> Self;
 }
 
-pub struct Cache<H: Handle>(HashTable<Cached<H>>);
+pub struct Cache<H: Handle> {
+    handles: ShardedTable<Cached<H>>,
+    bytes: usize,
+}
 
 struct Cached<H: Handle> {
+    hash: u64,
+    bytes: usize,
     recorder: u64,
     key: H::Key,
     handle: H,
@@ -43,21 +50,29 @@ struct Cached<H: Handle> {
     undescribed: Option<Arc<Metric>>,
 }
 
-impl<H: Handle> Cached<H> {
+impl<H: Handle> Hashed for Cached<H> {
     #[inline(always)]
-    fn is_for(&self, recorder: &MetricsRecorder, key: &H::Key) -> bool {
-        self.recorder == recorder.id && self.key == *key
+    fn hash(&self) -> u64 {
+        self.hash
     }
+}
+
+/// Two keys with one hash take turns.
+#[inline(always)]
+fn hash_of(recorder: &MetricsRecorder, key: &impl Key) -> u64 {
+    key.known_hash() ^ recorder.id
 }
 
 impl<H: Handle> Cache<H> {
     pub const fn new() -> Self {
-        Self(HashTable::new())
+        Self { handles: ShardedTable::new(), bytes: 0 }
     }
 
     #[inline(always)]
     fn find(&self, recorder: &MetricsRecorder, key: &H::Key) -> Option<H> {
-        let cached = self.0.find(key.known_hash(), |cached| cached.is_for(recorder, key))?;
+        let cached = self.handles.get(hash_of(recorder, key));
+        let cached =
+            cached.filter(|cached| cached.recorder == recorder.id && cached.key == *key)?;
         let is_outdated = cached.undescribed.as_ref().is_some_and(|metric| metric.is_described());
         (!is_outdated).then(|| cached.handle.clone())
     }
@@ -70,19 +85,17 @@ impl<H: Handle> Cache<H> {
         let global = recorder.global_labels.iter().map(|(name, value)| (&**name, &**value));
         let handle = H::of(Series::new(metric, global.chain(key.label_pairs())));
         let label_bytes = key.label_pairs().map(|(name, value)| name.len() + value.len());
-        if label_bytes.sum::<usize>() <= MOST_KEY_BYTES {
-            if self.0.len() >= MOST_HANDLES {
-                self.0.clear();
+        let label_bytes: usize = label_bytes.sum();
+        if label_bytes <= MOST_KEY_BYTES {
+            let (hash, bytes) = (hash_of(recorder, key), HANDLE_BYTES + 3 * label_bytes);
+            self.bytes = self.bytes + bytes - self.handles.remove(hash).map_or(0, |old| old.bytes);
+            while self.bytes > MOST_BYTES
+                && let Some(old) = self.handles.remove_any(hash)
+            {
+                self.bytes -= old.bytes;
             }
-            let is_for = |cached: &Cached<H>| cached.is_for(recorder, key);
-            self.0.entry(key.known_hash(), is_for, |cached| cached.key.known_hash()).insert(
-                Cached {
-                    recorder: recorder.id,
-                    key: key.clone(),
-                    handle: handle.clone(),
-                    undescribed,
-                },
-            );
+            let (recorder, key, handle) = (recorder.id, key.clone(), handle.clone());
+            self.handles.insert(Cached { hash, bytes, recorder, key, handle, undescribed });
         }
         handle
     }
