@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use anyhow::{Result, bail};
 use glob::Pattern;
-use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, SnapshotOptions};
+use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Sieve, Snapshot, SnapshotOptions};
 
 use crate::source::Source;
 
@@ -23,9 +23,22 @@ pub struct Selection {
 
 impl Selection {
     /// Reads at least what is selected. Follow it with [`apply`](Self::apply).
-    pub fn read(&self, source: Source, shares: bool) -> Result<Snapshot> {
+    pub fn read(
+        &self,
+        source: Source,
+        shares: bool,
+        sieve: Option<&dyn Sieve>,
+    ) -> Result<Snapshot> {
         let (wanted, labels) = (|name: &str| self.wants(name), self.labels.pairs());
-        source.snapshot(&SnapshotOptions::new().kinds(&wanted).labels(&labels).shares(shares))
+        let options = SnapshotOptions::new().kinds(&wanted).labels(&labels).shares(shares);
+        source.snapshot(&sieve.map_or(options, |sieve| options.sieve(sieve)))
+    }
+
+    /// Whether `kind` has the field called `name`, and that is selected.
+    pub fn shows(&self, kind: &Definition, name: &str) -> bool {
+        let Some(at) = kind.field_index(name) else { return false };
+        let matches = |glob| fields_matching(glob, kind).nth(at) == Some(true);
+        self.globs.is_empty() || self.globs.iter().any(matches)
     }
 
     /// Whether the kind called `name` is worth reading.

@@ -42,7 +42,8 @@ impl Args {
                 recording.ends(period, &|name| self.selection.wants(name))?
             }
             (a, Some(b)) => {
-                [self.selection.read(a, false)?, self.selection.read(Source::open(b)?, false)?]
+                let read = |source| self.selection.read(source, false, None);
+                [read(a)?, read(Source::open(b)?)?]
             }
             (_, None) => {
                 let missing = clap::error::ErrorKind::MissingRequiredArgument;

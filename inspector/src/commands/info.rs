@@ -1,9 +1,11 @@
 //! `shmstat info`
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
-use shmstat_reader::{Backend, KindSnapshot, SegmentInfo, Snapshot, Texts};
+use shmstat_reader::{Backend, KindSnapshot, SegmentInfo, Sieve, Snapshot, SnapshotOptions, Texts};
 
 use crate::table::{Column, Table};
 use crate::{json, source, units};
@@ -20,15 +22,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let snapshot = source::read(&self.source, &Default::default())?;
+        let counts = Counts::default();
+        let snapshot = source::read(&self.source, &SnapshotOptions::new().sieve(&counts))?;
         if self.json {
-            return Ok(json::write(out, &to_json(&snapshot))?);
+            return Ok(json::write(out, &to_json(&snapshot, &counts))?);
         }
         write_segment(out, &snapshot)?;
         write_section(out, &cautions(&snapshot.segment))?;
         write_section(out, &shortages(&snapshot))?;
         write_section(out, &clashes(&snapshot))?;
-        Ok(write_section(out, &kinds(&snapshot))?)
+        Ok(write_section(out, &kinds(&snapshot, &counts))?)
     }
 }
 
@@ -140,7 +143,7 @@ fn clashes(snapshot: &Snapshot) -> Table {
     table
 }
 
-fn kinds(snapshot: &Snapshot) -> Table {
+fn kinds(snapshot: &Snapshot, counts: &Counts) -> Table {
     let mut table = Table::new([
         Column::left("KIND"),
         Column::right("FIELDS"),
@@ -161,7 +164,7 @@ fn kinds(snapshot: &Snapshot) -> Table {
         table.row([
             kind.definition.name.clone(),
             kind.definition.fields.len().to_string(),
-            series_count(kind).to_string(),
+            counts.of(kind).to_string(),
             limit.unwrap_or_default(),
             kind.reset_at.map(units::time).unwrap_or_default(),
             Vec::from_iter(notes.into_iter().flatten()).join(", "),
@@ -170,16 +173,36 @@ fn kinds(snapshot: &Snapshot) -> Table {
     table
 }
 
-/// The overflow series does not count against the limit.
-fn series_count(kind: &KindSnapshot) -> usize {
-    kind.series.iter().filter(|series| !series.overflow).count()
+/// By kind, how many series were counted and let go.
+#[derive(Default)]
+struct Counts(RefCell<HashMap<String, usize>>);
+
+impl Counts {
+    /// The overflow series does not count against the limit.
+    fn of(&self, kind: &KindSnapshot) -> usize {
+        let gone = self.0.borrow().get(&kind.definition.name).copied().unwrap_or(0);
+        gone + kind.series.iter().filter(|series| !series.overflow).count()
+    }
 }
 
-fn to_json(snapshot: &Snapshot) -> Json {
+impl Sieve for Counts {
+    fn sift(&self, kind: &mut KindSnapshot, is_first: bool) {
+        let before = kind.series.len();
+        if kind.definition != shmstat_reader::clashes::definition() {
+            kind.series.retain(|series| series.overflow);
+            kind.series.shrink_to_fit();
+        }
+        let mut counts = self.0.borrow_mut();
+        let gone = counts.entry(kind.definition.name.clone()).or_default();
+        *gone = if is_first { 0 } else { *gone } + before - kind.series.len();
+    }
+}
+
+fn to_json(snapshot: &Snapshot, counts: &Counts) -> Json {
     let kinds = snapshot.kinds.iter().map(|kind| {
         json!({
             "name": kind.definition.name,
-            "series": series_count(kind),
+            "series": counts.of(kind),
             "series_limit": kind.series_limit,
             "overflowed": kind.overflow().is_some(),
             "evicted": kind.evicted,

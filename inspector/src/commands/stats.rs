@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value as Json, json};
-use shmstat_reader::{Field, KindSnapshot, SeriesSnapshot, Snapshot, Value};
+use shmstat_reader::{Field, KindSnapshot, SeriesSnapshot, Sieve, Snapshot, Value};
 
 use crate::select::{self, Selection};
 use crate::source::Source;
@@ -53,7 +53,10 @@ impl Args {
                 source::tell_period(&recording, period)?;
                 recording.changes(period, &|name| self.selection.wants(name))?
             }
-            source => self.selection.read(source, self.per_process)?,
+            source => {
+                let wants_few = self.limit.is_some() && self.by.is_empty();
+                self.selection.read(source, self.per_process, wants_few.then_some(&self))?
+            }
         };
         self.selection.apply(&mut [&mut snapshot])?;
         source::warn_of_texts(snapshot.segment.texts);
@@ -95,23 +98,31 @@ impl Args {
         {
             bail!("there is no field {name:?}; {}", select::choices("fields", names));
         }
-        for kind in kinds {
-            kind.series.sort_by(label_order);
-            let field = self.sort.as_ref();
-            if let Some(field) = field.and_then(|name| kind.definition.field_index(name)) {
-                let size = |series: &SeriesSnapshot| {
-                    let value = &series.total[field];
-                    value
-                        .count_and_sum()
-                        .map(|(_, sum)| sum)
-                        .or(value.as_f64())
-                        .unwrap_or(f64::NEG_INFINITY)
-                };
-                kind.series.sort_by(|a, b| size(b).total_cmp(&size(a)));
-            }
-            kind.series.truncate(self.limit.unwrap_or(usize::MAX));
-        }
+        kinds.iter_mut().for_each(|kind| self.keep_first(kind, self.sort.as_deref()));
         Ok(())
+    }
+
+    /// Orders the series by `field`, if the kind has it, and cuts them to the limit.
+    fn keep_first(&self, kind: &mut KindSnapshot, field: Option<&str>) {
+        kind.series.sort_by(|a, b| label_order(a, b).then(b.created_at.cmp(&a.created_at)));
+        kind.series.dedup_by(|a, b| label_order(a, b).is_eq());
+        if let Some(field) = field.and_then(|name| kind.definition.field_index(name)) {
+            let size = |series: &SeriesSnapshot| {
+                let value = &series.total[field];
+                let sum = value.count_and_sum().map(|(_, sum)| sum);
+                sum.or(value.as_f64()).unwrap_or(f64::NEG_INFINITY)
+            };
+            kind.series.sort_by(|a, b| size(b).total_cmp(&size(a)));
+        }
+        kind.series.truncate(self.limit.unwrap_or(usize::MAX));
+        kind.series.shrink_to_fit();
+    }
+}
+
+impl Sieve for Args {
+    fn sift(&self, kind: &mut KindSnapshot, _: bool) {
+        let is_shown = |field: &&str| self.selection.shows(&kind.definition, field);
+        self.keep_first(kind, self.sort.as_deref().filter(is_shown));
     }
 }
 

@@ -7,6 +7,7 @@ mod exponential_pages;
 mod exposing;
 mod files;
 mod inspect;
+mod large;
 mod metrics;
 mod native_scraping;
 mod otlp;

@@ -27,7 +27,7 @@ use crate::stop::Stop;
 const MAX_CONNECTIONS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// Once this much is on its way to newer clients, older ones are cut off.
-const MAX_UNSENT_BYTES: usize = 128 << 20;
+const MAX_UNSENT_BYTES: usize = 64 << 20;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(60);

@@ -86,7 +86,8 @@ impl Routes {
             let page =
                 targets.iter().fold(Page::new(), |page, target| target.add_to(page, several));
             let body = page.into_bytes(wire);
-            let page = Bytes::from(if gzip { compress(&body)? } else { body });
+            // With no spare room, which slow clients would hold too.
+            let page = Bytes::from(if gzip { compress(&body)? } else { body }.into_boxed_slice());
             *last = Some((began, page.clone()));
             Ok(page)
         };
