@@ -1,5 +1,6 @@
 """A metric with all of its series: making children, removing them, and collecting."""
 
+import contextlib
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,12 @@ Pairs = list[tuple[str, str]]
 
 # With fewer children than this, those that were removed elsewhere are not worth looking for.
 _LEAST_TO_PRUNE = 1000
+# Labels with more characters than this are long.
+_LONG = 256
+# How many characters of long labels a metric's children may have together.
+_MOST_LONG = 4_000_000
+# With compat=strict a child holds its own counts, and is worth more.
+_MOST_LONG_IF_STRICT = 64_000_000
 
 # Every metric that is not a child, by name.
 _roots: dict[str, weakref.WeakValueDictionary[int, "MetricBase"]] = {}
@@ -28,13 +35,13 @@ collecting_everyone = ContextVar("shmstat.everyone", default=False)
 
 
 class MetricBase(Declared):
-    __slots__ = ("_children", "_overflow", "_prune_at")
+    __slots__ = ("_children", "_long", "_overflow", "_prune_at")
 
     def _declare(self, registry: CollectorRegistry | None, series_limit: int) -> None:
         self._children: dict[Labels, Any] = {}
         # With compat=strict: it shows the tally of all children that are too many to keep.
         self._overflow: Any = None
-        self._prune_at = _LEAST_TO_PRUNE
+        self._prune_at, self._long = _LEAST_TO_PRUNE, 0
         if self._is_parent():
             self._bind_children([sys.intern(str(name)) for name in self._labelnames])
         super()._declare(registry, series_limit)
@@ -77,12 +84,14 @@ class MetricBase(Declared):
         values = tuple(map(str, labelvalues))
         child: M | None = self._children.get(values)
         if child is None:
-            values = _as_labels(values)
+            raw, values = values, _as_labels(values)
             child = self._children.get(values) or self._new_child(values)
+            if raw != values:
+                return child
         # The second look is in case another thread has removed it meanwhile.
         is_indexed = values in self._children and self._index_child(labelvalues, child)
         if is_indexed and self._children.get(values) is not child:
-            self._clear_index()
+            self._unindex_child(values)
         return child
 
     def remove(self, *labelvalues: object) -> None:
@@ -133,9 +142,22 @@ class MetricBase(Declared):
 
     def _forget(self, series: Iterable[Labels]) -> None:
         for values in series:
-            if child := self._children.pop(values, None):
+            if child := self._pop(values):
                 child._dismiss()
-        self._clear_index()
+
+    def _put(self: M, values: Labels, child: M) -> M:
+        """Returns the one that is kept, which is another if that was there first."""
+        kept: M = self._children.setdefault(values, child)
+        if kept is child:
+            self._long += _weight(values)
+        return kept
+
+    def _pop(self, values: Labels) -> Any:
+        child = self._children.pop(values, None)
+        if child is not None:
+            self._long -= _weight(values)
+            self._unindex_child(values)
+        return child
 
     def _dismiss(self) -> None:
         """Called on a child that has been removed."""
@@ -148,15 +170,20 @@ class MetricBase(Declared):
 
     def _new_child(self: M, values: Labels) -> M:
         if len(self._children) >= self._prune_at:
-            self._prune()
+            # Pruning reads every series, so it waits for a sign that others have removed some.
+            if len(self._children) > self._kind.native.series_count():
+                self._prune()
+            self._prune_at = max(_LEAST_TO_PRUNE, len(self._children) * 3 // 2)
         labels = ChildLabels(values)
         labels.kind = self._kind
-        is_full = len(self._children) >= self._kind.description.series_limit
-        if is_full and self._strict:
+        weight, most = _weight(values), _MOST_LONG_IF_STRICT if self._strict else _MOST_LONG
+        is_kept = weight == 0 or self._long + weight <= most
+        if is_kept and len(self._children) >= self._kind.description.series_limit:
+            is_kept = not self._strict
+            if is_kept:
+                self._drop_newest()
+        if self._strict and not is_kept:
             labels.tally = self._overflow and self._overflow._tally
-        elif is_full:
-            self._children.clear()
-            self._clear_index()
         # Through the constructor, as subclasses written for prometheus_client expect.
         name, namespace, subsystem = self._naming
         child = type(self)(
@@ -166,11 +193,18 @@ class MetricBase(Declared):
             _labelvalues=labels,
             **{**self._kwargs, "namespace": namespace, "subsystem": subsystem, "unit": self._unit},
         )
-        if is_full and self._strict:
+        if is_kept:
+            return self._put(values, child)
+        if self._strict:
             self._overflow = self._overflow or child
-            return child
-        winner: M = self._children.setdefault(values, child)
-        return winner
+        return child
+
+    def _drop_newest(self) -> None:
+        """So a flood of label values takes one place, and leaves the others theirs."""
+        with contextlib.suppress(KeyError):
+            values, _ = self._children.popitem()
+            self._long -= _weight(values)
+            self._unindex_child(values)
 
     def _prune(self) -> set[Labels]:
         """Lets go of the children whose series another process has removed, and returns those."""
@@ -180,18 +214,15 @@ class MetricBase(Declared):
         present = self._kind.native.all_series() if is_shared else None
         gone = set() if present is None else gone - set(map(self._owner_of, present))
         self._release(gone)
-        self._prune_at = max(_LEAST_TO_PRUNE, len(self._children) * 3 // 2)
         return gone
 
     def _release(self, series: Iterable[Labels]) -> None:
         """Drops these children. One that the program holds stays, and starts again from zero."""
         for values in series:
-            self._clear_index()
-            if values in self._children:
-                reference = weakref.ref(self._children.pop(values, self))
-                if (held := reference()) and held is not self:
-                    held._zero()
-                    self._children.setdefault(values, held)
+            reference = weakref.ref(self._pop(values) or self)
+            if (held := reference()) and held is not self:
+                held._zero()
+                self._put(values, held)
 
     def _owner_of(self, series: list[str]) -> Labels:
         """The label values of the child that has this series in the segment."""
@@ -237,9 +268,8 @@ class MetricBase(Declared):
 
         def restore() -> None:
             self._release(self._children.keys() - children.keys())
-            self._children.update(children)
+            self._replace_children(children)
             self._overflow = overflow
-            self._clear_index()
             for restorer in restorers:
                 restorer()
 
@@ -252,13 +282,23 @@ class MetricBase(Declared):
     @_metrics.setter
     def _metrics(self, children: dict[Labels, Any]) -> None:
         self.clear()
-        self._children.update(children)
+        self._replace_children(children)
+
+    def _replace_children(self, children: dict[Labels, Any]) -> None:
+        for values, child in children.items():
+            self._pop(values)
+            self._put(values, child)
 
     _lock = borrowed(lambda _: Lock())
 
 
 def roots() -> list[MetricBase]:
     return [metric for named in list(_roots.values()) for metric in _kinds.values(named)]
+
+
+def _weight(values: Labels) -> int:
+    characters = sum(map(len, values))
+    return characters if characters > _LONG else 0
 
 
 def _as_labels(values: Iterable[object]) -> Labels:

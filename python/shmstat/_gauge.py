@@ -173,7 +173,7 @@ class Gauge(MetricBase):
     def _use_function(self, function: Callable[[], float] | None) -> None:
         self._function = function
         if function:
-            self._kind.refreshers[self._labelvalues] = self
+            self._kind.refresh_with(self._labelvalues, self)
 
     def _refresh(self) -> None:
         if self._function and not self._withdrawn:

@@ -1,7 +1,9 @@
 """Each metric's place in the segment. Metrics with one description share a kind."""
 
+import itertools
 import time
 import weakref
+from collections import OrderedDict
 from typing import NamedTuple, Protocol, TypeVar
 
 from . import _native, _segment
@@ -47,7 +49,11 @@ class Kind:
         self.refreshers: weakref.WeakValueDictionary[Labels, Refreshed]
         self.refreshers = weakref.WeakValueDictionary()
         # When this process withdrew each, oldest first.
-        self._withdrawn: dict[Labels, float] = {}
+        self._withdrawn: OrderedDict[Labels, float] = OrderedDict()
+
+    def refresh_with(self, labels: Labels, refresher: Refreshed) -> None:
+        self.refreshers[labels] = refresher
+        _tended[id(self)] = self
 
     def withdraw(self, series: list[Labels]) -> None:
         """Takes this process's values out of a gauge. The series go once nobody has a value.
@@ -56,6 +62,7 @@ class Kind:
         unless there is no other, that is left until it has had none for a while.
         """
         self.sweep(_GRACE_SECONDS)
+        _tended[id(self)] = self
         for labels in series:
             self.native.withdraw(labels)
             self._withdrawn.pop(labels, None)
@@ -66,7 +73,9 @@ class Kind:
 
     def sweep(self, seconds: float) -> None:
         latest = time.monotonic() - seconds
-        for labels, when in self._withdrawn.copy().items():
+        # In one call, during which no other thread changes it.
+        while oldest := list(itertools.islice(self._withdrawn.items(), 1)):
+            [(labels, when)] = oldest
             if when > latest:
                 return
             self._withdrawn.pop(labels, None)
@@ -95,6 +104,8 @@ class Kind:
 
 # Weak, so that the metrics of one test do not follow it into the next test's segment.
 _alive: weakref.WeakValueDictionary[int, Kind] = weakref.WeakValueDictionary()
+# The few that a scrape may have work to do for first.
+_tended: weakref.WeakValueDictionary[int, Kind] = weakref.WeakValueDictionary()
 _by_description: weakref.WeakValueDictionary[Description, Kind] = weakref.WeakValueDictionary()
 _newest: dict[str, weakref.ref[Kind]] = {}
 
@@ -155,7 +166,9 @@ def has_rival(description: Description) -> bool:
 
 
 def refresh(names: set[str], invert: bool) -> None:
-    for kind in values(_alive):
+    for kind in values(_tended):
+        if id(kind) not in _alive:
+            continue
         kind.sweep(_GRACE_SECONDS)
         if kind.refreshers and (kind.description.name in names) != invert:
             for gauge in values(kind.refreshers):

@@ -1,5 +1,6 @@
 //! One metric's kind: its place in a segment, and what is done to its series by their labels.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 
 use pyo3::prelude::*;
@@ -24,7 +25,7 @@ pub struct Kind {
     buckets: OnceLock<Buckets>,
     place: GilCell<Option<Place>>,
     /// Every series that Python may still hold, so that a move takes them along.
-    targets: GilCell<Vec<Weak<GilCell<Target>>>>,
+    targets: GilCell<VecDeque<Weak<GilCell<Target>>>>,
 }
 
 struct Place {
@@ -54,7 +55,7 @@ impl Kind {
             definition,
             buckets: OnceLock::new(),
             place: GilCell::new(None),
-            targets: GilCell::new(Vec::new()),
+            targets: GilCell::new(VecDeque::new()),
         })
     }
 
@@ -109,10 +110,16 @@ impl Kind {
         self.point(py, &mut Target { labels, ..Target::default() });
     }
 
+    /// About how many series there are.
+    fn series_count(&self, py: Python) -> usize {
+        let count = |segment: &Segment, _: &_| segment.reader.series_count(&self.definition.name);
+        self.with_place(py, count).and_then(Result::ok).unwrap_or(0)
+    }
+
     /// The labels of every series; none if a series might be missing though nobody removed it.
     fn all_series(&self, py: Python) -> Option<Vec<Vec<String>>> {
-        let wanted = |name: &str| name == self.definition.name;
-        let options = SnapshotOptions::new().kinds(&wanted);
+        let names = [self.definition.name.as_str()];
+        let options = SnapshotOptions::new().named(&names);
         let mut snapshot =
             self.with_place(py, |segment, _| segment.reader.snapshot_with(&options))?.ok()?;
         let shortages = snapshot.shortages;
@@ -155,7 +162,14 @@ impl Kind {
     }
 
     fn flags_under(&self, py: Python, prefix: Vec<String>) -> PyResult<Vec<Flag>> {
-        let kind = self.with_place(py, |segment, _| segment.reader.kind(&self.definition.name));
+        let values = borrowed(&prefix);
+        let labels = match self.definition.free_labels {
+            true => Vec::from_iter(values.as_chunks().0.iter().map(|&[name, value]| (name, value))),
+            false => Vec::from_iter(self.definition.labels.iter().map(String::as_str).zip(values)),
+        };
+        let kind = self.with_place(py, |segment, _| {
+            segment.reader.kind_matching(&self.definition.name, &labels)
+        });
         let kind = kind.transpose().map_err(error::reading)?.flatten();
         let series = kind.into_iter().flat_map(|kind| kind.series);
         let series = series.filter(|series| !series.overflow && series.labels.starts_with(&prefix));
@@ -192,11 +206,12 @@ impl Kind {
     pub fn adopt(&self, py: Python, target: &Arc<GilCell<Target>>) {
         self.point(py, &mut target.get(py).borrow_mut());
         let targets = &mut *self.targets.get(py).borrow_mut();
-        if targets.len() == targets.capacity() {
-            targets.retain(|target| target.strong_count() > 0);
-            targets.reserve(targets.len());
+        // More than we add, so that those that have gone stay a fraction of all.
+        for _ in 0..3 {
+            let kept = targets.pop_front().filter(|target| target.strong_count() > 0);
+            targets.extend(kept);
         }
-        targets.push(Arc::downgrade(target));
+        targets.push_back(Arc::downgrade(target));
     }
 
     /// Gives a target its series, and makes that show. A gauge shows only once it has a value, and

@@ -34,8 +34,8 @@ impl Reader {
 
     /// The help of the metric that has this kind's name, and whether a live process has recorded to it.
     fn holder(&self, name: &str) -> PyResult<Option<(String, bool)>> {
-        let wanted = |kind: &str| kind == name;
-        let options = SnapshotOptions::new().kinds(&wanted).shares(true);
+        let names = [name];
+        let options = SnapshotOptions::new().named(&names).shares(true);
         let kind = self.0.snapshot_with(&options).map_err(error::reading)?.kinds.pop();
         Ok(kind.map(|kind| {
             let help = kind.definition.fields.first().map(|field| field.help.clone());
@@ -63,9 +63,11 @@ impl Reading {
         invert: bool,
     ) -> PyResult<Self> {
         let read = |reader: &Py<Reader>| {
-            let wanted = |name: &str| names.contains(name) != invert || name == WORKERS;
-            let mut snapshot =
-                reader.get().0.snapshot_with(&SnapshotOptions::new().kinds(&wanted))?;
+            let is_other = |name: &str| !names.contains(name) || name == WORKERS;
+            let listed = Vec::from_iter(names.iter().map(String::as_str).chain([WORKERS]));
+            let options = SnapshotOptions::new();
+            let options = if invert { options.kinds(&is_other) } else { options.named(&listed) };
+            let mut snapshot = reader.get().0.snapshot_with(&options)?;
             python::resolve_in_place(&mut snapshot);
             snapshot.kinds.iter_mut().for_each(instrument::rename);
             Ok(snapshot)

@@ -83,11 +83,13 @@ impl Series {
         let _ = self.children.set(Children { label_names, index: PyDict::new(py).unbind() });
     }
 
-    /// Lets the shortcut find `child`, and says whether it can: only by plain strings and integers.
+    /// Lets the shortcut find `child`, and says whether it can: only by plain strings and
+    /// integers of up to 64 bits.
     fn _index_child(&self, values: &Bound<PyTuple>, child: &Bound<Self>) -> PyResult<bool> {
         let py = values.py();
         let is_plain = |value: Bound<PyAny>| {
-            value.is_exact_instance_of::<PyString>() || value.is_exact_instance_of::<PyInt>()
+            value.is_exact_instance_of::<PyString>()
+                || value.is_exact_instance_of::<PyInt>() && value.extract::<i64>().is_ok()
         };
         let fits = |children: &&Children| children.label_names.len() == values.len();
         let Some(children) = self.children.get().filter(fits) else { return Ok(false) };
@@ -109,9 +111,26 @@ impl Series {
         level.set_item(last, child).map(|()| true)
     }
 
-    fn _clear_index(&self, py: Python) {
-        if let Some(children) = self.children.get() {
-            children.index.bind(py).clear();
+    /// Makes the shortcut forget the child with these label values.
+    fn _unindex_child(&self, py: Python, values: Vec<Bound<PyString>>) -> PyResult<()> {
+        self.children.get().map_or(Ok(()), |children| unindex(children.index.bind(py), &values))
+    }
+}
+
+fn unindex(level: &Bound<PyDict>, values: &[Bound<PyString>]) -> PyResult<()> {
+    let [value, rest @ ..] = values else { return Ok(()) };
+    let text = value.to_cow()?;
+    let number = text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+    let number = number.map(|number| PyInt::new(level.py(), number).into_any());
+    for key in number.iter().chain([value.as_any()]) {
+        let Some(next) = level.get_item(key)? else { continue };
+        if !rest.is_empty() {
+            unindex(next.cast()?, rest)?;
+        }
+        // Freeing a child may run any code, which may have removed this level already.
+        if (rest.is_empty() || next.is_empty()?) && level.contains(key)? {
+            level.del_item(key)?;
         }
     }
+    Ok(())
 }

@@ -32,7 +32,7 @@ class Observed:
         self._callbacks: dict[str, list[CallbackT]] = {}
         self._last: dict[Labels, float] = {}
         self._turn, self._is_inherited = threading.Lock(), False
-        stream.kind.refreshers[()] = self
+        stream.kind.refresh_with((), self)
 
     def add(self, scope: str, callbacks: Iterable[CallbackT]) -> None:
         """As in OpenTelemetry's SDK, a scope that creates an instrument again changes nothing."""

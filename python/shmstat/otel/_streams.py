@@ -8,13 +8,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .. import _kinds, _native, _segment
-from .._kinds import Description, Labels
+from .._kinds import Description, K, Labels
 from .._text import clean
 from . import _names
 
 _NAME = re.compile("[a-zA-Z][-_./a-zA-Z0-9]{0,254}")
 _MOST_HELP_CHARACTERS = 2000
 _MOST_CACHED = 4096
+_DROPPED_TOGETHER = 256
+_LONGEST_CACHED = 1024
 _MOST_COMPLAINTS = 1000
 _SCHEMA = 3
 # Equal values of one of these types are spelled alike. Those of tuples are not: (1,) == (True,).
@@ -63,20 +65,17 @@ class Stream:
             return self._by_attributes[key]
         except (KeyError, TypeError):
             pass
-        series = self.labelled(_names.labels(attributes))
+        labels = _names.labels(attributes)
+        series = self.labelled(labels)
         if _SCALARS.issuperset(map(type, values)):
-            if len(self._by_attributes) >= _MOST_CACHED:
-                self._by_attributes.clear()
-            self._by_attributes[key] = series
+            _remember(self._by_attributes, key, series, labels)
         return series
 
     def labelled(self, labels: Labels) -> _native.Series:
         if (series := self._by_labels.get(labels)) is None:
-            if len(self._by_labels) >= _MOST_CACHED:
-                self._by_labels.clear()
             series = _native.Series()
             series._bind(self.kind.native, labels, None, True)
-            self._by_labels[labels] = series
+            _remember(self._by_labels, labels, series, labels)
         return series
 
     def addable(self, amount: float) -> float:
@@ -87,6 +86,18 @@ class Stream:
         elif amount < 0 and self.sort.type == "counter":
             raise ValueError(f"a counter takes no negative amount, such as {amount}")
         return amount
+
+
+def _remember(
+    cache: dict[K, _native.Series], key: K, series: _native.Series, labels: Labels
+) -> None:
+    """Attributes may come from outside, so neither their number nor their length has a bound."""
+    if sum(map(len, labels)) <= _LONGEST_CACHED:
+        if len(cache) >= _MOST_CACHED:
+            # Only a few go at a time, since freeing all would be a long call.
+            for old in list(cache)[:_DROPPED_TOGETHER]:
+                cache.pop(old, None)
+        cache[key] = series
 
 
 # By name in lower case, since OpenTelemetry's names are the same in either. Providers keep them.
