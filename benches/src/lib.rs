@@ -3,6 +3,7 @@
 //! The contenders take turns in short batches, and each is judged by its median batch. So a slow
 //! spell of the machine hits them alike, and a ratio means more than any one time.
 
+pub mod peers;
 pub mod work;
 
 use std::hint::black_box;

@@ -1,5 +1,7 @@
 //! The kinds and values that several benchmarks record.
 
+use std::time::Duration;
+
 use shmstat::{Counter, DEFAULT_BUCKETS, ExponentialHistogram, Histogram, Kind, Segment, Snapshot};
 
 /// A kind of one counter.
@@ -38,6 +40,11 @@ pub const RESPONSE_BYTES: u64 = 512;
 
 pub fn snapshot(segment: &Segment) -> Snapshot {
     segment.reader().snapshot().unwrap()
+}
+
+/// The calling thread's.
+pub fn cpu_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
 }
 
 /// Values spread evenly over the default buckets, in an order too long for a branch predictor.

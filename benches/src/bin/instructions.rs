@@ -21,6 +21,17 @@ struct Http {
     bytes: Counter,
 }
 
+#[derive(Labels)]
+struct Login {
+    failed: bool,
+}
+
+#[derive(Kind)]
+#[kind(labels = Login)]
+struct Logins {
+    count: Counter,
+}
+
 #[derive(Kind)]
 struct Pool {
     busy: Gauge,
@@ -30,6 +41,9 @@ struct Pool {
 type Case = (&'static str, u64, fn(&Segment, u64));
 
 const CASES: &[Case] = &[
+    ("The loop and the call alone, which all the others include", 10, |_, calls| {
+        repeat(calls, || black_box(()));
+    }),
     ("`inc`, held handle, kind of one counter", 31, |segment, calls| {
         let lone = segment.register::<Lone>().unwrap().series(());
         repeat(calls, move || lone.update(|m| m.count.inc()));
@@ -54,7 +68,11 @@ const CASES: &[Case] = &[
         let http = segment.register::<Http>().unwrap();
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
     }),
-    ("The same, past the series limit", 2038, |segment, calls| {
+    ("A label that is an enum, and `inc`", 40, |segment, calls| {
+        let logins = segment.register::<Logins>().unwrap();
+        repeat(calls, move || logins.update(Login { failed: black_box(true) }, |m| m.count.inc()));
+    }),
+    ("Two labels, past the series limit", 2000, |segment, calls| {
         let http = segment.register::<Http>().unwrap();
         http.update(request("/"), |m| m.requests.inc());
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
@@ -108,7 +126,7 @@ fn main() -> ExitCode {
     }
     const CALLS: u64 = 100_000;
     let mut status = ExitCode::SUCCESS;
-    println!("| Work | Instructions, with those of a loop and a call |\n|---|---|");
+    println!("| Work | Instructions |\n|---|---|");
     for (case, &(work, limit, _)) in CASES.iter().enumerate() {
         // Setting up is the same in both runs.
         let each = (count(case, 2 * CALLS) - count(case, CALLS) + CALLS / 2) / CALLS;

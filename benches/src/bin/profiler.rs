@@ -11,11 +11,10 @@ use std::time::{Duration, Instant};
 
 use shmstat::reader::SamplerOptions;
 use shmstat::{Reader, Segment};
-use shmstat_benches::work::snapshot;
+use shmstat_benches::work::{cpu_time, snapshot};
 use shmstat_benches::{Contender, median, print_cells, print_head, print_row, race};
 use shmstat_test_support::{Child, Signal, fork, linger};
 
-const SLOTS: u64 = 1000;
 const SAMPLED_FOR: Duration = Duration::from_secs(5);
 const SPELLS: usize = 101;
 const REQUESTS_IN_A_SPELL: usize = 200;
@@ -23,8 +22,9 @@ const REQUESTS_IN_A_SPELL: usize = 200;
 fn main() {
     print_head();
     publishing();
-    sampling(100);
-    sampling(SLOTS);
+    sampling(1000, 100);
+    sampling(1000, 1000);
+    sampling(4000, 4000);
     demo_under_a_sampler();
 }
 
@@ -55,25 +55,21 @@ fn publishing() {
     print_row("Begin and end a 64-byte activity", activity, &[two]);
 }
 
-fn cpu_time() -> Duration {
-    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
-}
-
-fn sampling(processes: u64) {
+fn sampling(slots: u64, processes: u64) {
     let segment = Segment::unnamed().unwrap();
     segment.set_thread_role("shmstat").unwrap();
     let waits = ["db:query", "net:read", "lock:row"].map(|name| segment.wait_event(name).unwrap());
     let worker = |number: u64| {
         forget(waits[number as usize % 3].enter());
-        (1..SLOTS / processes).for_each(|_| forget(segment.task_slot().wait(&waits[0])));
+        (1..slots / processes).for_each(|_| forget(segment.task_slot().wait(&waits[0])));
     };
     let _workers: Vec<_> = (0..processes).map(|number| linger(|| worker(number))).collect();
     let (mut sampler, before) = (segment.reader().sampler(&SamplerOptions::new()), cpu_time());
     sampler.run_until(Instant::now() + SAMPLED_FOR).unwrap();
     let share = (cpu_time() - before).div_duration_f64(SAMPLED_FOR);
     let profile = sampler.take();
-    assert_eq!(profile.total().samples, SLOTS * profile.ticks);
-    let work = format!("Sample 1,000 slots of {processes} processes at 100 Hz");
+    assert_eq!(profile.total().samples, slots * profile.ticks);
+    let work = format!("Sample {slots} slots of {processes} processes at 100 Hz");
     print_cells(&work, &format!("{:.2}% of a core", 100.0 * share), "a whole core", share);
 }
 

@@ -1,12 +1,13 @@
-//! What recording costs, beside `prometheus`, `prometheus-client` and `metrics`.
+//! What recording to a held handle costs, beside other libraries.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prometheus_client::metrics as client;
-use shmstat::{Counter, DEFAULT_BUCKETS, Handle, Kind, Labels, Segment};
-use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, Spread, latencies, snapshot, sum_of};
+use shmstat::{DEFAULT_BUCKETS, Kind, Segment};
+use shmstat_benches::peers::{Counters, Histograms, microseconds};
+use shmstat_benches::work::{Lone, RESPONSE_BYTES, Several, Spread, latencies, snapshot};
 use shmstat_benches::{Contender, Timing, print_head, print_row, race};
 
 fn main() {
@@ -18,64 +19,6 @@ fn main() {
     observations(&facade);
     exponential();
     requests(&facade);
-    let (ours, peers) = look_ups(&facade, "/api/items/");
-    let work = "Look up two string labels among 200 series, and `inc`";
-    print_row(work, ours, &peers);
-    let (ours, peers) = look_ups(&facade, "/api/v2/organisations/projects/builds/");
-    print_row("The same, with a label of 40 bytes", ours, &peers);
-    floods();
-}
-
-/// A counter of each peer.
-struct Counters {
-    name: &'static str,
-    prometheus: prometheus::IntCounter,
-    client: client::counter::Counter,
-    facade: metrics::Counter,
-}
-
-impl Counters {
-    fn new(name: &'static str) -> Self {
-        Self {
-            name,
-            prometheus: prometheus::IntCounter::new(name, name).unwrap(),
-            client: Default::default(),
-            facade: metrics::counter!(name),
-        }
-    }
-
-    fn totals(&self, facade: &PrometheusHandle) -> [u64; 3] {
-        [self.prometheus.get(), self.client.get(), sum_of(&facade.render(), self.name)]
-    }
-}
-
-/// A histogram of each peer.
-struct Histograms {
-    name: &'static str,
-    prometheus: prometheus::Histogram,
-    client: client::histogram::Histogram,
-    facade: metrics::Histogram,
-}
-
-impl Histograms {
-    fn new(name: &'static str) -> Self {
-        let options = prometheus::HistogramOpts::new(name, name).buckets(DEFAULT_BUCKETS.into());
-        Self {
-            name,
-            prometheus: prometheus::Histogram::with_opts(options).unwrap(),
-            client: client::histogram::Histogram::new(DEFAULT_BUCKETS),
-            facade: metrics::histogram!(name),
-        }
-    }
-
-    fn counts(&self, facade: &PrometheusHandle) -> [u64; 3] {
-        let (mut registry, mut page) =
-            (prometheus_client::registry::Registry::default(), String::new());
-        registry.register(self.name, "", self.client.clone());
-        prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
-        let count = |page: &str| sum_of(page, &format!("{}_count", self.name));
-        [self.prometheus.get_sample_count(), count(&page), count(&facade.render())]
-    }
 }
 
 fn increments(facade: &PrometheusHandle) {
@@ -90,6 +33,9 @@ fn increments(facade: &PrometheusHandle) {
         Contender::new("prometheus", |_| theirs.prometheus.inc()),
         Contender::new("prometheus-client", |_| _ = theirs.client.inc()),
         Contender::new("metrics", |_| theirs.facade.increment(1)),
+        Contender::new("fastmetrics", |_| theirs.fastmetrics.inc()),
+        Contender::new("fast-telemetry", |_| theirs.telemetry.inc()),
+        Contender::new("measured", |_| theirs.measured.inc()),
     ]);
     assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, in_lone.calls);
     assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().requests, in_several.calls);
@@ -111,6 +57,9 @@ fn increments_beside_a_rival(facade: &PrometheusHandle) {
         beside_a_rival("prometheus", || theirs.prometheus.inc()),
         beside_a_rival("prometheus-client", || _ = theirs.client.inc()),
         beside_a_rival("metrics", || theirs.facade.increment(1)),
+        beside_a_rival("fastmetrics", || theirs.fastmetrics.inc()),
+        beside_a_rival("fast-telemetry", || theirs.telemetry.inc()),
+        beside_a_rival("measured", || theirs.measured.inc()),
     ];
     assert_eq!(Lone::totals(&snapshot(&segment), ()).unwrap().count, total);
     assert_eq!(theirs.totals(facade), peers.map(|(_, total)| total));
@@ -153,6 +102,9 @@ fn observations(facade: &PrometheusHandle) {
         observing("prometheus", |value| theirs.prometheus.observe(value)),
         observing("prometheus-client", |value| theirs.client.observe(value)),
         observing("metrics", |value| theirs.facade.record(value)),
+        observing("fastmetrics", |value| theirs.fastmetrics.observe(value)),
+        observing("fast-telemetry", |value| theirs.telemetry.record(microseconds(value))),
+        observing("measured", |value| theirs.measured.observe(value)),
     ]);
     assert_eq!(Several::totals(&snapshot(&segment), ()).unwrap().latency.count(), timing.calls);
     assert_eq!(theirs.counts(facade), peers.map(|peer| peer.calls));
@@ -203,6 +155,21 @@ fn requests(facade: &PrometheusHandle) {
             bytes.facade.increment(RESPONSE_BYTES);
             latency.facade.record(value);
         }),
+        observing("fastmetrics", |value| {
+            requests.fastmetrics.inc();
+            bytes.fastmetrics.inc_by(RESPONSE_BYTES);
+            latency.fastmetrics.observe(value);
+        }),
+        observing("fast-telemetry", |value| {
+            requests.telemetry.inc();
+            bytes.telemetry.add(RESPONSE_BYTES as isize);
+            latency.telemetry.record(microseconds(value));
+        }),
+        observing("measured", |value| {
+            requests.measured.inc();
+            bytes.measured.inc_by(RESPONSE_BYTES);
+            latency.measured.observe(value);
+        }),
     ]);
     let totals = Several::totals(&snapshot(&segment), ()).unwrap();
     let counts = [totals.requests, totals.bytes / RESPONSE_BYTES, totals.latency.count()];
@@ -212,89 +179,4 @@ fn requests(facade: &PrometheusHandle) {
     assert_eq!(counts, [peers.map(|peer| peer.calls); 3]);
     let work = "One `update` of two counters and a histogram";
     print_row(work, timing, &peers);
-}
-
-#[derive(Labels)]
-struct Request<'a> {
-    route: &'a str,
-    status: &'a str,
-}
-
-#[derive(Kind)]
-#[kind(labels = Request)]
-struct Labelled {
-    count: Counter,
-}
-
-/// A contender that is given each of `labels` in turn.
-fn cycling<'a>(
-    name: &'static str,
-    labels: &'a [[&'static str; 2]],
-    count: impl Fn(&[&'static str; 2]) + 'a,
-) -> Contender<'a> {
-    let mut labels = labels.iter().cycle();
-    Contender::new(name, move |_| labels.next().into_iter().for_each(&count))
-}
-
-/// Each route starts with `prefix`.
-fn look_ups(facade: &PrometheusHandle, prefix: &str) -> (Timing, [Timing; 3]) {
-    let counted_before = sum_of(&facade.render(), "labelled");
-    let segment = Segment::unnamed().unwrap();
-    let ours = segment.register::<Labelled>().unwrap();
-    let options = prometheus::Opts::new("count", "count");
-    let first = prometheus::IntCounterVec::new(options, &["route", "status"]).unwrap();
-    let second = client::family::Family::<[&str; 2], client::counter::Counter>::default();
-    let routes = (0..50).map(|route| &*format!("{prefix}{route}").leak());
-    let labels: Vec<[&str; 2]> = routes
-        .flat_map(|route| ["200", "302", "404", "500"].map(|status| [route, status]))
-        .collect();
-    let [timing, peers @ ..] = race([
-        cycling("", &labels, |&[route, status]| {
-            ours.update(Request { route, status }, |m| m.count.inc())
-        }),
-        cycling("prometheus", &labels, |labels| first.with_label_values(labels).inc()),
-        cycling("prometheus-client", &labels, |labels| _ = second.get_or_create(labels).inc()),
-        cycling("metrics", &labels, |&[route, status]| {
-            metrics::counter!("labelled", "route" => route, "status" => status).increment(1)
-        }),
-    ]);
-    let totals = [
-        Labelled::all_totals(&snapshot(&segment)).map(|(_, totals)| totals.count).sum(),
-        labels.iter().map(|labels| first.with_label_values(labels).get()).sum(),
-        labels.iter().map(|labels| second.get_or_create(labels).get()).sum(),
-        sum_of(&facade.render(), "labelled") - counted_before,
-    ];
-    assert_eq!(totals, [timing.calls, peers[0].calls, peers[1].calls, peers[2].calls]);
-    (timing, peers)
-}
-
-#[derive(Labels)]
-struct User {
-    id: usize,
-}
-
-#[derive(Kind)]
-#[kind(labels = User)]
-struct Users {
-    count: Counter,
-}
-
-/// A kind at its series limit, which is given label values that it has never seen.
-fn floods() {
-    const LIMIT: usize = 10_000;
-    let segment = Segment::unnamed().unwrap();
-    let flooded = segment.register::<Users>().unwrap();
-    let calm = Segment::unnamed().unwrap().register::<Users>().unwrap();
-    let count = |users: &Handle<Users>, id| users.update(User { id }, |m| m.count.inc());
-    (0..LIMIT).for_each(|id| count(&calm, id));
-    (0..LIMIT + 1_000_000).for_each(|id| count(&flooded, id));
-    let mut unseen = LIMIT + 1_000_000..;
-    let [known, overflow, peer] = race([
-        Contender::new("", |n| count(&flooded, n % 200)),
-        Contender::new("", |_| count(&flooded, unseen.next().unwrap())),
-        Contender::new("a known series of a calm kind", |n| count(&calm, n % 200)),
-    ]);
-    assert_eq!(snapshot(&segment).shortages.series, 1_000_000 + overflow.calls);
-    print_row("A known series, while millions of others overflow", known, &[peer]);
-    print_row("An update that overflows", overflow, &[peer]);
 }
