@@ -186,7 +186,8 @@ def test_growth_goes_to_the_request_that_ran_and_an_awaiting_one_shows_its_stack
 
         asyncio.run(main())
         grown = totals("memory_growth_bytes")
-        assert grown["/leak",] > 30 << 20 > 10 * grown.get(("/poll",), 0), grown
+        # The poll gets the 3 MiB that waiting for its stack took. A share of the leak would be 16.
+        assert grown["/leak",] > 30 << 20 and grown.get(("/poll",), 0) < 10 << 20, grown
         assert b'memory_growth_bytes_total{route="/leak"}' in shmstat.generate_latest()
     """)
 
