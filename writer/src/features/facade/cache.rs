@@ -14,10 +14,10 @@ use crate::values::sharded::{Hashed, ShardedTable};
 
 /// Labels may come from outside, without end, so a cache of this size lets a handle go for each new one.
 const MOST_BYTES: usize = 32 << 20;
-/// About what a handle takes, beside three copies of its labels.
-const HANDLE_BYTES: usize = 448;
 /// For the same reason, a key with more text than this is not kept.
 const MOST_KEY_BYTES: usize = 1024;
+/// About what a handle takes, beside three copies of its labels.
+const HANDLE_BYTES: usize = 448;
 
 /// A `metrics::Key` of any version.
 pub trait Key: Clone + Eq {
