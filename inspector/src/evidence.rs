@@ -36,7 +36,7 @@ impl Evidence {
                 reader.snapshot_with(&SnapshotOptions::new().kinds(&|kind| kind != data::KIND))?,
                 Origin::Segment { history: reader.history()?, usage: reader.usage()? },
             ),
-            Source::File(snapshot) => (*snapshot, Origin::File),
+            Source::File(text) => (text.snapshot(&SnapshotOptions::new())?, Origin::File),
             Source::Recording(recording) => {
                 let period = recording.period(window)?;
                 (recording.header.clone(), Origin::Recording(recording, period))

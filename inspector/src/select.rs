@@ -25,13 +25,17 @@ impl Selection {
     /// Reads at least what is selected. Follow it with [`apply`](Self::apply).
     pub fn read(
         &self,
-        source: Source,
+        source: &Source,
         shares: bool,
         sieve: Option<&dyn Sieve>,
     ) -> Result<Snapshot> {
         let (wanted, labels) = (|name: &str| self.wants(name), self.labels.pairs());
         let options = SnapshotOptions::new().kinds(&wanted).labels(&labels).shares(shares);
-        source.snapshot(&sieve.map_or(options, |sieve| options.sieve(sieve)))
+        source.read(&sieve.map_or(options, |sieve| options.sieve(sieve)))
+    }
+
+    pub fn has_labels(&self) -> bool {
+        !self.labels.is_empty()
     }
 
     /// Whether `kind` has the field called `name`, and that is selected.

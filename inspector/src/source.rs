@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions, Texts};
+use shmstat_reader::{Error, OpenError, Reader, Snapshot, SnapshotOptions, SnapshotText, Texts};
 
 use crate::recording::{self, Recording};
 use crate::window::{Period, Window};
@@ -22,16 +22,16 @@ pub const SEGMENT_HELP: &str = "A segment's name, or its path with a slash";
 
 pub enum Source {
     Segment(Reader),
-    File(Box<Snapshot>),
+    File(SnapshotText),
     Recording(Box<Recording>),
 }
 
 impl Source {
     /// A name without a slash is a segment's, and failing that a file's.
     pub fn open(source: &str) -> Result<Self> {
-        let load = || Ok(Self::File(Snapshot::load(source)?.into()));
+        let load = || Ok(Self::File(SnapshotText::load(source.as_ref())?));
         if source == "-" {
-            return Ok(Self::File(Snapshot::read_json(io::stdin().lock())?.into()));
+            return Ok(Self::File(SnapshotText::read(io::stdin().lock())?));
         } else if is_snapshot_file(source) {
             return load();
         } else if is_recording(source) {
@@ -54,17 +54,20 @@ impl Source {
         Ok(opened)
     }
 
-    /// Its snapshot, unless it is a recording. That of a file is whole, whatever the `options`.
+    /// Its snapshot, unless it is a recording. That of a file has every kind, whatever the `options`.
     pub fn snapshot(self, options: &SnapshotOptions) -> Result<Snapshot> {
-        let snapshot = match self {
+        self.read(options).inspect(warn_of_skipped)
+    }
+
+    /// The same without a warning.
+    pub fn read(&self, options: &SnapshotOptions) -> Result<Snapshot> {
+        Ok(match self {
             Self::Segment(reader) => reader.snapshot_with(options)?,
-            Self::File(snapshot) => *snapshot,
+            Self::File(text) => text.snapshot(options)?,
             Self::Recording(_) => {
                 bail!("that is a recording, and this needs a segment or a snapshot file")
             }
-        };
-        warn_of_skipped(&snapshot);
-        Ok(snapshot)
+        })
     }
 }
 
@@ -97,7 +100,7 @@ pub fn segment(name: &str) -> Result<Reader> {
     Ok(Reader::open(name)?)
 }
 
-/// A snapshot of `source`. That of a file is whole, whatever the `options`.
+/// A snapshot of `source`. That of a file has every kind, whatever the `options`.
 pub fn read(source: &str, options: &SnapshotOptions) -> Result<Snapshot> {
     Source::open(source)?.snapshot(options)
 }

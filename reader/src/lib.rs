@@ -64,6 +64,9 @@ pub use cached::CachedView;
 pub use difference::{Difference, FieldDifference, Interruption, KindDifference, SeriesDifference};
 pub use error::Error;
 #[cfg(feature = "files")]
+#[doc(hidden)]
+pub use files::SnapshotText;
+#[cfg(feature = "files")]
 pub use files::{FileError, FileErrorKind};
 pub use list::list;
 pub use reader::{Reader, SeriesReading, SnapshotOptions};

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::notes;
 use shmstat_layout::counts::totals::{Query, Scratch};
-use shmstat_layout::memory::access::AttachId;
+use shmstat_layout::memory::access::{AttachId, Budget};
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::ops::check;
 use shmstat_layout::state::lookup;
@@ -105,6 +105,16 @@ impl<'a> SnapshotOptions<'a> {
     #[must_use]
     pub fn sieve(self, sieve: &'a dyn Sieve) -> Self {
         Self { sieve: Some(sieve), ..self }
+    }
+
+    /// A search by label reads little anyway, and a kind's data must be read whole.
+    pub(crate) fn sieve_for(&self, kind: &str) -> Option<&'a dyn Sieve> {
+        self.sieve.filter(|_| self.labels.is_empty() && kind != data::KIND)
+    }
+
+    #[cfg(feature = "files")]
+    pub(crate) fn wants_series(&self, kind: &KindSnapshot, series: &SeriesSnapshot) -> bool {
+        self.labels.iter().all(|&wanted| kind.labels_of(series).any(|label| label == wanted))
     }
 }
 
@@ -208,15 +218,15 @@ impl Reader {
         let shares = options.shares || process.is_some();
         let query = Query { matching: options.labels, process, shares, ..Query::default() };
         let (mut kinds, mut skipped) = (Vec::<KindSnapshot>::new(), Vec::new());
+        if options.sieve.is_some() {
+            session.replace_budget(Budget::with_rereads(sieve::MOST_PIECES));
+        }
         for (name, kind) in wanted {
-            // A search by label reads little anyway, and a kind's data must be read whole.
-            let sieve = options.sieve.filter(|_| options.labels.is_empty() && name != data::KIND);
-            let mut read = match sieve {
+            let mut read = match options.sieve_for(&name) {
                 None => self.read_kind(session, &name, kind, query),
                 Some(sieve) => {
                     let ids = kind.size(session.view).map_or(0, |(_, ids)| ids);
                     sieve::read(sieve, ids, |ids| {
-                        session.restart_budget();
                         self.read_kind(session, &name, kind, Query { ids, ..query })
                     })
                 }
@@ -224,8 +234,11 @@ impl Reader {
             if let (data::KIND, Ok(Some(found))) = (name.as_str(), &mut read) {
                 data::mend(found, |owner| {
                     let matching = &[options.labels, &[(data::OWNER, owner)]].concat();
-                    session.restart_budget();
-                    self.read_kind(session, &name, kind, Query { matching, ..query })
+                    // These readings are few, and each would else look like damage.
+                    let left = session.replace_budget(Budget::default());
+                    let again = self.read_kind(session, &name, kind, Query { matching, ..query });
+                    session.replace_budget(left);
+                    again
                 })?;
             }
             match read {

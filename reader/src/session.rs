@@ -10,7 +10,7 @@ use shmstat_layout::counts::exemplar::{self, ExemplarData};
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::notes::{self, Notes};
 use shmstat_layout::counts::totals::{self, ProcessShare, Query, Scratch, SeriesTotals};
-use shmstat_layout::memory::access::{AttachId, View};
+use shmstat_layout::memory::access::{AttachId, Budget, View};
 use shmstat_layout::memory::identity::{Identity, Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::switch::Switch;
@@ -43,7 +43,7 @@ pub(crate) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(extent: &'a FileExtent<'a>, scratch: &'a mut Scratch) -> Self {
-        scratch.restart();
+        scratch.budget = Budget::default();
         let (view, probe) = (extent.view(), extent.probe());
         Self {
             view,
@@ -56,9 +56,9 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// For reading again what has been read, which would else look like damage.
-    pub fn restart_budget(&mut self) {
-        self.scratch.restart();
+    /// Goes on under another budget, and gives back what was left of the last.
+    pub fn replace_budget(&mut self, budget: Budget) -> Budget {
+        std::mem::replace(&mut self.scratch.budget, budget)
     }
 
     pub fn is_alive(&mut self, process: AttachId) -> bool {

@@ -3,7 +3,7 @@
 use crate::KindSnapshot;
 
 /// Each piece looks at one word of every entry, so there are never more than this.
-const MOST_PIECES: usize = 16;
+pub(crate) const MOST_PIECES: usize = 16;
 const LEAST_IDS: usize = 16_384;
 
 /// Chooses what to keep of a kind.
@@ -15,13 +15,17 @@ pub trait Sieve {
     fn sift(&self, kind: &mut KindSnapshot, is_first: bool);
 }
 
+pub(crate) fn piece_length(series: usize) -> usize {
+    series.div_ceil(MOST_PIECES).max(LEAST_IDS)
+}
+
 /// The kind has so many `ids`, and `read` reads a range of them, or with none all.
 pub(crate) fn read<E>(
     sieve: &dyn Sieve,
     ids: usize,
     mut read: impl FnMut(Option<(usize, usize)>) -> Result<Option<KindSnapshot>, E>,
 ) -> Result<Option<KindSnapshot>, E> {
-    let length = ids.div_ceil(MOST_PIECES).max(LEAST_IDS);
+    let length = piece_length(ids);
     let mut kept: Option<KindSnapshot> = None;
     for start in (0..ids).step_by(length).filter(|_| ids > length) {
         let Some(mut piece) = read(Some((start, start + length)))? else { return Ok(None) };

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::{Value as Json, json};
-use shmstat_reader::Space;
+use shmstat_reader::{SnapshotOptions, Space};
 
 use crate::source::{self, Source};
 use crate::table::{Column, Table};
@@ -27,8 +27,7 @@ impl Args {
                 source::warn_of_skipped(&reader.snapshot()?);
                 Some(parts(space))
             }
-            // Loading it has checked it.
-            Source::File(_) => None,
+            Source::File(text) => text.snapshot(&SnapshotOptions::new()).map(|_| None)?,
             Source::Recording(recording) => recording.check().map(|()| None)?,
         };
         if self.json {

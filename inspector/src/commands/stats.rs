@@ -55,7 +55,9 @@ impl Args {
             }
             source => {
                 let wants_few = self.limit.is_some() && self.by.is_empty();
-                self.selection.read(source, self.per_process, wants_few.then_some(&self))?
+                self.selection
+                    .read(&source, self.per_process, wants_few.then_some(&self))
+                    .inspect(source::warn_of_skipped)?
             }
         };
         self.selection.apply(&mut [&mut snapshot])?;

@@ -16,9 +16,14 @@ pub(super) fn checksum(kind: &KindSnapshot) -> u32 {
         let bounds = field.bounds().iter();
         bounds.fold(crc, |crc, &bound| crc.float(bound)).finish()
     });
-    let series = kind.series.iter();
-    let series = series.map(|series| of_series(&definition.fields, series));
-    fields.chain(series).fold(head.finish(), u32::wrapping_add)
+    fields
+        .fold(head.finish(), u32::wrapping_add)
+        .wrapping_add(of_all(&definition.fields, &kind.series))
+}
+
+/// What some series add to their kind's checksum.
+pub(super) fn of_all(fields: &[Field], series: &[SeriesSnapshot]) -> u32 {
+    series.iter().map(|series| of_series(fields, series)).fold(0, u32::wrapping_add)
 }
 
 fn of_series(fields: &[Field], series: &SeriesSnapshot) -> u32 {

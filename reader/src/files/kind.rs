@@ -1,19 +1,24 @@
 //! A kind and its series in a file.
 
 use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Not;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 
-use super::checksum::checksum;
+use super::checksum::{self, checksum};
 use super::field::FieldRecord;
 use super::values::{Fields, Values};
 use super::{repeated, text};
-use crate::{Definition, Exemplar, Field, KindSnapshot, Process, SeriesSnapshot, Share};
+use crate::{
+    Definition, Exemplar, Field, KindSnapshot, Process, SeriesSnapshot, Share, SnapshotOptions,
+    sieve,
+};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct KindRecord<'a> {
+pub(super) struct KindRecord<S> {
     name: String,
     #[serde(default)]
     help: String,
@@ -34,8 +39,22 @@ pub(super) struct KindRecord<'a> {
     #[serde(default, with = "text::optional_time")]
     extremes_reset_at: Option<SystemTime>,
     checksum: Option<u32>,
-    #[serde(borrow)]
-    series: Vec<SeriesRecord<'a>>,
+    series: S,
+}
+
+/// The series of a kind that is being written. Each becomes a record only for a moment.
+pub(super) struct ToWrite<'a>(&'a KindSnapshot);
+
+/// Those of a kind that is being read, still as text.
+pub(super) type AsRead<'a> = Vec<&'a RawValue>;
+
+impl Serialize for ToWrite<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(kind) = self;
+        serializer.collect_seq(
+            kind.series.iter().map(|it| SeriesRecord::new(&kind.definition.fields, it)),
+        )
+    }
 }
 
 /// There may be millions, so what is rarely set is left out.
@@ -79,10 +98,9 @@ struct ShareRecord<'a> {
     values: Values<'a>,
 }
 
-impl<'a> KindRecord<'a> {
+impl<'a> KindRecord<ToWrite<'a>> {
     pub fn new(kind: &'a KindSnapshot) -> Self {
         let definition = &kind.definition;
-        let series = kind.series.iter();
         Self {
             name: definition.name.clone(),
             help: definition.help.clone(),
@@ -100,38 +118,56 @@ impl<'a> KindRecord<'a> {
             reset_at: kind.reset_at,
             extremes_reset_at: kind.extremes_reset_at,
             checksum: Some(checksum(kind)),
-            series: series.map(|series| SeriesRecord::new(&definition.fields, series)).collect(),
+            series: ToWrite(kind),
         }
     }
+}
 
-    /// The kind, or what is wrong with it.
-    pub fn into_kind(self) -> Result<KindSnapshot, String> {
-        let name = self.name.clone();
-        self.check().map_err(|cause| format!("kind {name:?}: {cause}"))
+impl KindRecord<AsRead<'_>> {
+    /// The kind with the series that `options` asks for, or what is wrong with any of it.
+    pub fn into_kind(self, options: &SnapshotOptions) -> Result<KindSnapshot, String> {
+        self.check(options).map_err(|cause| format!("kind {:?}: {cause}", self.name))
     }
 
-    fn check(self) -> Result<KindSnapshot, String> {
+    fn check(&self, options: &SnapshotOptions) -> Result<KindSnapshot, String> {
         let definition = self.definition()?;
         let fields = Fields::new(&definition.fields);
-        let series = self.series.into_iter();
-        let series = series
-            .map(|series| series.into_series(&definition, &fields))
-            .collect::<Result<Vec<_>, _>>()?;
-        let keys = series.iter().map(|series| (series.overflow, &series.labels));
-        if let Some((_, labels)) = repeated(keys) {
-            return Err(format!("series {labels:?} is there twice"));
-        }
-        let kind = KindSnapshot {
-            definition,
+        let mut kind = KindSnapshot {
+            definition: definition.clone(),
             other_definitions: self.other_definitions,
             series_limit: self.series_limit,
             evicted: self.evicted,
             created_at: self.created_at,
             reset_at: self.reset_at,
             extremes_reset_at: self.extremes_reset_at,
-            series,
+            series: Vec::new(),
         };
-        if self.checksum.is_some_and(|saved| saved != checksum(&kind)) {
+        let read = |at: usize| {
+            let record = serde_json::from_str::<SeriesRecord>(self.series[at].get());
+            let record = record.map_err(|error| format!("series {}: {error}", at + 1))?;
+            record.into_series(&definition, &fields)
+        };
+        let (mut sum, mut keys, hasher) = (checksum(&kind), Vec::new(), RandomState::new());
+        let length = sieve::piece_length(self.series.len());
+        for start in (0..self.series.len().max(1)).step_by(length) {
+            let piece = (start..self.series.len().min(start + length)).map(read);
+            let mut piece = piece.collect::<Result<Vec<_>, _>>()?;
+            sum = sum.wrapping_add(checksum::of_all(&definition.fields, &piece));
+            keys.extend(
+                piece.iter().map(|it| hasher.hash_one((it.overflow, &it.labels))).zip(start..),
+            );
+            piece.retain(|series| options.wants_series(&kind, series));
+            kind.series.append(&mut piece);
+            options.sieve_for(&self.name).inspect(|sieve| sieve.sift(&mut kind, start == 0));
+        }
+        keys.sort_unstable();
+        for alike in keys.chunk_by(|a, b| a.0 == b.0).flat_map(|alike| alike.windows(2)) {
+            let (one, other) = (read(alike[0].1)?, read(alike[1].1)?);
+            if (one.overflow, &one.labels) == (other.overflow, &other.labels) {
+                return Err(format!("series {:?} is there twice", one.labels));
+            }
+        }
+        if self.checksum.is_some_and(|saved| saved != sum) {
             return Err("its checksum does not match (after an edit, delete that key)".into());
         }
         Ok(kind)

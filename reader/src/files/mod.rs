@@ -16,17 +16,17 @@ mod values;
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Departure, ExitCause, Exits, KindSnapshot, SegmentInfo, Shortages, SkippedKind, SlotSnapshot,
-    Snapshot, Texts, data,
+    Snapshot, SnapshotOptions, Texts, data,
 };
 pub use error::{FileError, FileErrorKind};
-use kind::KindRecord;
+use kind::{AsRead, KindRecord};
 
 const FORMAT: &str = "shmstat-snapshot";
 /// Raised only by a change that an older reader would misread: it ignores keys it does not know.
@@ -35,7 +35,7 @@ const FORMAT: &str = "shmstat-snapshot";
 const VERSION: u64 = 2;
 
 #[derive(Serialize, Deserialize)]
-struct Document<'a> {
+struct Document<'a, S> {
     format: Cow<'a, str>,
     version: u64,
     #[serde(with = "text::time")]
@@ -45,8 +45,7 @@ struct Document<'a> {
     departures: Cow<'a, [Departure]>,
     exits: Exits,
     shortages: Shortages,
-    #[serde(borrow)]
-    kinds: Vec<KindRecord<'a>>,
+    kinds: Vec<KindRecord<S>>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     skipped: Cow<'a, [SkippedKind]>,
 }
@@ -121,9 +120,7 @@ impl Snapshot {
     /// Reads a snapshot file, or says what is wrong with it. What it returns is consistent: every
     /// series fits its kind's definition, and no kind or series is there twice.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        let path = path.as_ref();
-        let file = File::open(path).map_err(FileErrorKind::Io);
-        file.and_then(parse).map_err(|cause| cause.loading(Some(path)))
+        SnapshotText::load(path.as_ref())?.snapshot(&SnapshotOptions::new())
     }
 
     /// Writes the text of a snapshot file to `writer`, which need not be buffered.
@@ -159,7 +156,31 @@ impl Snapshot {
 
     /// Reads the text of a snapshot file from `reader`, and checks it as [`load`](Self::load) does.
     pub fn read_json(reader: impl Read) -> Result<Self, FileError> {
-        parse(reader).map_err(|cause| cause.loading(None))
+        SnapshotText::read(reader)?.snapshot(&SnapshotOptions::new())
+    }
+}
+
+/// A snapshot file that has yet to be decoded. Its text is far smaller than its snapshot.
+pub struct SnapshotText {
+    json: Vec<u8>,
+    path: Option<PathBuf>,
+}
+
+impl SnapshotText {
+    /// That of the file at `path`.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let json = File::open(path).map_err(FileErrorKind::Io).and_then(read_json_text);
+        Ok(Self { json: json.map_err(|cause| cause.loading(Some(path)))?, path: Some(path.into()) })
+    }
+
+    /// All that `reader` gives.
+    pub fn read(reader: impl Read) -> Result<Self, FileError> {
+        Ok(Self { json: read_json_text(reader).map_err(|cause| cause.loading(None))?, path: None })
+    }
+
+    /// Checks all of it, and gives every kind, with the series that `options` asks for.
+    pub fn snapshot(&self, options: &SnapshotOptions) -> Result<Snapshot, FileError> {
+        parse(&self.json, options).map_err(|cause| cause.loading(self.path.as_deref()))
     }
 }
 
@@ -198,10 +219,9 @@ fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, FileErrorKind> {
     })
 }
 
-fn parse(reader: impl Read) -> Result<Snapshot, FileErrorKind> {
-    let json = read_json_text(reader)?;
-    let document: Document = decode(&json)?;
-    let kinds = document.kinds.into_iter().map(KindRecord::into_kind);
+fn parse(json: &[u8], options: &SnapshotOptions) -> Result<Snapshot, FileErrorKind> {
+    let document: Document<AsRead> = decode(json)?;
+    let kinds = document.kinds.into_iter().map(|kind| kind.into_kind(options));
     let mut kinds = kinds.collect::<Result<Vec<_>, _>>().map_err(FileErrorKind::Damaged)?;
     kinds.sort_by(|a, b| a.definition.name.cmp(&b.definition.name));
     if let Some(name) = repeated(kinds.iter().map(|kind| &kind.definition.name)) {

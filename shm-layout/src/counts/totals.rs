@@ -63,14 +63,8 @@ pub struct Query<'q> {
 #[derive(Default)]
 pub struct Scratch {
     words: Vec<u64>,
-    budget: Budget,
-}
-
-impl Scratch {
-    /// Starts on another snapshot, keeping the memory.
-    pub fn restart(&mut self) {
-        self.budget = Budget::default();
-    }
+    /// What the snapshot has left.
+    pub budget: Budget,
 }
 
 /// A kind as it was read. The reader's `KindSnapshot` describes the fields.

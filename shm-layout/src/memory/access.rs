@@ -117,7 +117,14 @@ impl<'a> View<'a> {
         Self { words, windows: None, geometry, extent }
     }
 
+    /// The same for a process that may write, and so trusts the size in the header.
+    #[inline]
+    pub fn trusting(words: Words<'a>, geometry: &'a Geometry) -> Self {
+        Self { words, windows: None, geometry, extent: None }
+    }
+
     /// The same, with `windows` for what lies past its words.
+    #[inline]
     pub fn with_windows(self, windows: &'a dyn Windows) -> Self {
         Self { windows: Some(windows), ..self }
     }
@@ -173,13 +180,24 @@ impl<'a> View<'a> {
 /// Bounds the words that a reader copies by the size of the file, since a damaged segment can
 /// lead to the same block any number of times.
 #[derive(Clone, Copy, Default)]
-pub struct Budget(usize);
+pub struct Budget {
+    spent: usize,
+    /// How often the reader means to come back to the same words.
+    rereads: usize,
+}
 
 impl Budget {
+    /// For a reader that may copy everything so many times more.
+    pub fn with_rereads(rereads: usize) -> Self {
+        Self { spent: 0, rereads }
+    }
+
     pub(crate) fn spend(&mut self, view: View, words: usize) -> Result<()> {
-        self.0 = self.0.saturating_add(words);
+        self.spent = self.spent.saturating_add(words);
         // A block that is freed and claimed again while we read is rightly met twice.
-        if self.0 / 2 <= view.geometry.max_words() && view.covers(self.0 / 2) {
+        let distinct = self.spent / 2;
+        let distinct = if self.rereads == 0 { distinct } else { distinct / (self.rereads + 1) };
+        if distinct <= view.geometry.max_words() && view.covers(distinct) {
             Ok(())
         } else {
             Err(Fault::Damaged("its records add up to more than its size"))
@@ -265,7 +283,7 @@ impl<'a> Writer<'a> {
         host: &'a dyn Host,
         reclaim: Reclaim,
     ) -> Self {
-        let view = View { words: words.into(), windows: None, geometry, extent: None };
+        let view = View::trusting(words.into(), geometry);
         Self { view, id, host, resigned: Resigned::default(), reclaim }
     }
 

@@ -111,3 +111,42 @@ fn lists_that_are_damaged_hang_neither_a_reader_nor_a_writer() {
         assert!(causes.len() >= 6, "{causes:#?}");
     });
 }
+
+#[test]
+fn kinds_that_all_lead_to_one_region_are_damage_even_when_read_in_pieces() {
+    struct KeepNothing;
+
+    impl shmstat::reader::Sieve for KeepNothing {
+        fn sift(&self, kind: &mut shmstat::reader::KindSnapshot, _: bool) {
+            kind.series.clear();
+        }
+    }
+
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("segment");
+    in_child(|| {
+        let segment = Segment::create(&path).unwrap();
+        let register = |number| {
+            let kind = Definition::new(format!("kind{number:04}")).label("id");
+            segment.register_definition(kind.field(Field::counter("count"))).unwrap()
+        };
+        let large = register(0);
+        (0..10_000).for_each(|id| large.update(&[&id.to_string()], |update| update.add(0, 1)));
+        (1..400).for_each(|number| drop(register(number)));
+    });
+    let options = shmstat::reader::SnapshotOptions::new().sieve(&KeepNothing);
+    let read = || shmstat::Reader::open(&path).unwrap().snapshot_with(&options);
+    assert_eq!(read().unwrap().kinds.len(), 400);
+
+    // In the catalog, a kind's name comes after its region and the name's length.
+    let mut bytes = std::fs::read(&path).unwrap();
+    let words = bytes.as_chunks_mut::<8>().0;
+    let is_name =
+        |&at: &usize| words[at].starts_with(b"kind") && words[at - 1] == 8u64.to_le_bytes();
+    let names = Vec::from_iter((2..words.len()).filter(is_name));
+    let region = words[names.iter().find(|&&at| &words[at] == b"kind0000").unwrap() - 2];
+    names.iter().for_each(|at| words[at - 2] = region);
+    std::fs::write(&path, bytes).unwrap();
+    let error = read().unwrap_err().to_string();
+    assert!(error.contains("add up to more than its size"), "{error}");
+}

@@ -1,12 +1,14 @@
 //! `shmstat diff`
 
+mod changed;
+
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
 use shmstat_reader::{
     Difference, Field, FieldDifference, Interruption, KindDifference, KindSnapshot,
-    SeriesDifference, SeriesSnapshot, Snapshot, Value,
+    SeriesDifference, SeriesSnapshot, Sieve, Snapshot, Value,
 };
 
 use super::stats::{label_list, label_order};
@@ -42,8 +44,9 @@ impl Args {
                 recording.ends(period, &|name| self.selection.wants(name))?
             }
             (a, Some(b)) => {
-                let read = |source| self.selection.read(source, false, None);
-                [read(a)?, read(Source::open(b)?)?]
+                let ends = self.read([a, Source::open(b)?])?;
+                ends.iter().for_each(source::warn_of_skipped);
+                ends
             }
             (_, None) => {
                 let missing = clap::error::ErrorKind::MissingRequiredArgument;
@@ -65,6 +68,25 @@ impl Args {
         }
         let write = if self.json { write_json } else { write_text };
         Ok(write(out, [&before, &after], &after.since(&before))?)
+    }
+
+    /// Both snapshots, in any order. Where it can, it leaves out the series that will not be shown.
+    fn read(&self, mut sources: [Source; 2]) -> anyhow::Result<[Snapshot; 2]> {
+        let read =
+            |source: &_, sieve: Option<&dyn Sieve>| self.selection.read(source, false, sieve);
+        sources.sort_by_key(|source| !matches!(source, Source::File(_)));
+        if let [file @ Source::File(_), other] = &sources
+            && !self.json
+            && !self.selection.has_labels()
+        {
+            let ends =
+                changed::only(|sieve| read(file, Some(sieve)), |sieve| read(other, Some(sieve)))?;
+            // Across segments, even a series that is the same has a note.
+            if ends[0].segment.id == ends[1].segment.id {
+                return Ok(ends);
+            }
+        }
+        Ok([read(&sources[0], None)?, read(&sources[1], None)?])
     }
 }
 
