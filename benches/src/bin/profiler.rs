@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use shmstat::reader::SamplerOptions;
 use shmstat::{Reader, Segment};
 use shmstat_benches::work::{cpu_time, snapshot};
-use shmstat_benches::{Contender, median, print_cells, print_head, print_row, race};
+use shmstat_benches::{Contender, duration, median, print_cells, print_head, print_row, race};
 use shmstat_test_support::{Child, Signal, fork, linger};
 
 const SAMPLED_FOR: Duration = Duration::from_secs(5);
@@ -64,13 +64,17 @@ fn sampling(slots: u64, processes: u64) {
         (1..slots / processes).for_each(|_| forget(segment.task_slot().wait(&waits[0])));
     };
     let _workers: Vec<_> = (0..processes).map(|number| linger(|| worker(number))).collect();
-    let (mut sampler, before) = (segment.reader().sampler(&SamplerOptions::new()), cpu_time());
+    let (mut sampler, start) = (segment.reader().sampler(&SamplerOptions::new()), cpu_time());
+    sampler.run_until(sampler.due()).unwrap();
+    let before = cpu_time();
     sampler.run_until(Instant::now() + SAMPLED_FOR).unwrap();
     let share = (cpu_time() - before).div_duration_f64(SAMPLED_FOR);
     let profile = sampler.take();
     assert_eq!(profile.total().samples, slots * profile.ticks);
     let work = format!("Sample {slots} slots of {processes} processes at 100 Hz");
-    print_cells(&work, &format!("{:.2}% of a core", 100.0 * share), "a whole core", share);
+    let first = duration((before - start).as_nanos() as f64);
+    let ours = format!("{:.2}% of a core, after {first} for the first tick", 100.0 * share);
+    print_cells(&work, &ours, "a whole core", share);
 }
 
 /// Times the demo's answers while a sampler is stopped and running by turns.

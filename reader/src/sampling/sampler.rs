@@ -104,6 +104,8 @@ struct Sums {
     profile: Profile,
     /// Each row's position in the profile. The overflow row has no key.
     positions: HashMap<Option<Key>, usize>,
+    /// By slot: its process and what it did at the last tick, and their row. Most do the same again.
+    last: Vec<Option<(u64, Glance, usize)>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -211,13 +213,32 @@ impl Sampler {
 }
 
 impl Sums {
+    #[inline]
     fn row(
+        &mut self,
+        seen: Seen,
+        by_process: bool,
+        view: View,
+        names: &mut Names,
+    ) -> Result<&mut ProfileRow, Fault> {
+        let (index, id, glance) = (seen.index, seen.process.attach_id, seen.glance);
+        let is_plain = seen.activity.is_none();
+        self.last.resize(self.last.len().max(index + 1), None);
+        let position = match self.last[index] {
+            Some(last) if is_plain && (last.0, last.1) == (id, glance) => last.2,
+            _ => self.position(seen, by_process, view, names)?,
+        };
+        self.last[index] = is_plain.then_some((id, glance, position));
+        Ok(&mut self.profile.rows[position])
+    }
+
+    fn position(
         &mut self,
         Seen { process, glance, activity, .. }: Seen,
         by_process: bool,
         view: View,
         names: &mut Names,
-    ) -> Result<&mut ProfileRow, Fault> {
+    ) -> Result<usize, Fault> {
         let rows = &mut self.profile.rows;
         let mut key = Some(Key {
             glance,
@@ -231,7 +252,7 @@ impl Sums {
             }
         }
         if let Some(&position) = self.positions.get(&key) {
-            return Ok(&mut rows[position]);
+            return Ok(position);
         }
         let row = match &key {
             Some(key) => ProfileRow {
@@ -242,7 +263,8 @@ impl Sums {
             None => ProfileRow { overflow: true, ..ProfileRow::default() },
         };
         self.positions.insert(key, rows.len());
-        Ok(rows.push_mut(row))
+        rows.push(row);
+        Ok(rows.len() - 1)
     }
 }
 

@@ -360,6 +360,7 @@ pub struct Activity {
 }
 
 /// Runs `take` on a body that is `process`'s throughout; `None` if it is changing hands.
+#[inline]
 pub(crate) fn read<T>(body: Words, process: AttachId, take: impl FnOnce(Words) -> T) -> Option<T> {
     let is_theirs = |tenure| tenure & 1 == 0 && body.get(PROCESS) == process.get();
     optimistic::try_read(body.part(TENURE, 1), |tenure| is_theirs(tenure).then(|| take(body)))?

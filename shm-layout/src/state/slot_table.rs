@@ -22,10 +22,12 @@ use crate::state::slot::{self, Activity, Slot, SlotData, Tenant};
 
 const FEW: usize = 64;
 
+#[inline]
 fn owner_words(view: View) -> Words {
     view.fixed(view.geometry().slot_table, view.geometry().slots)
 }
 
+#[inline]
 fn body_links(view: View) -> Words {
     view.fixed(view.geometry().slot_table + view.geometry().slots, view.geometry().slots)
 }
@@ -34,6 +36,7 @@ fn ever_used(view: View) -> usize {
     (view.header().get(SLOTS_HIGH) as usize).min(view.geometry().slots)
 }
 
+#[inline]
 fn body(view: View, index: usize) -> Result<Option<Words>> {
     // ORDERING(body-ready): pairs with `furnish`.
     // No model: the old words would have to hold the new owner's attach id.
@@ -44,6 +47,7 @@ fn body(view: View, index: usize) -> Result<Option<Words>> {
 }
 
 /// Each slot that is taken, and by whom.
+#[inline]
 pub fn owners(view: View) -> impl Iterator<Item = (usize, AttachId)> {
     // ORDERING(slot-free): whoever finds a slot free finds its process among the departures.
     (0..ever_used(view)).filter_map(move |index| {
@@ -205,24 +209,41 @@ pub fn read_tenant(view: View, index: usize, process: AttachId) -> Result<Option
         .and_then(|body| slot::read(body, process, |body| slot::read_tenant(body, index, process))))
 }
 
-/// What a sampler needs of a slot, if it is still `process`'s and has a thread or task in it. The
-/// activity is copied only `with_activity`.
-#[inline]
-pub fn glance(
-    view: View,
-    index: usize,
-    process: AttachId,
-    with_activity: bool,
-) -> Result<Option<(Glance, Option<Activity>)>> {
-    let activity_bytes = view.geometry().activity_bytes;
-    let look = |body: Words| {
-        let glance = glance::glance(body, activity_bytes)?;
-        Some((
-            glance,
-            with_activity.then(|| glance::current_activity(body, activity_bytes)).flatten(),
-        ))
-    };
-    Ok(body(view, index)?.and_then(|body| slot::read(body, process, look)?))
+/// A slot's body, as a sampler has it.
+#[derive(Clone, Copy)]
+pub struct Body<'a> {
+    words: Words<'a>,
+    activity_bytes: usize,
+}
+
+impl<'a> Body<'a> {
+    /// That of the slot at `index`, if it has one.
+    #[inline]
+    pub fn at(view: View<'a>, index: usize) -> Result<Option<Self>> {
+        let activity_bytes = view.geometry().activity_bytes;
+        Ok(body(view, index)?.map(|words| Self { words, activity_bytes }))
+    }
+
+    /// Brings what a glance reads into the cache. Many of these in a row wait for memory together.
+    #[inline]
+    pub fn preload(self) {
+        std::hint::black_box(self.words.get(16) ^ self.words.get(8) ^ self.words.get(0));
+    }
+
+    /// What a sampler needs of it, if it is still `process`'s and has a thread or task in it. The
+    /// activity is copied only `with_activity`.
+    #[inline(always)]
+    pub fn glance(
+        self,
+        process: AttachId,
+        with_activity: bool,
+    ) -> Option<(Glance, Option<Activity>)> {
+        slot::read(self.words, process, |body| {
+            let glance = glance::glance(body, self.activity_bytes)?;
+            let activity = || glance::current_activity(body, self.activity_bytes);
+            Some((glance, with_activity.then(activity).flatten()))
+        })?
+    }
 }
 
 pub(crate) async fn walk(view: View<'_>, marks: &mut Marks<'_>) -> Result<()> {

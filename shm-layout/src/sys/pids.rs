@@ -1,11 +1,13 @@
 //! What a pid and `/proc` can say about a process.
 
 use std::fs;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::kill;
 use nix::unistd::{Pid, getppid, gettid};
 
@@ -105,6 +107,17 @@ pub(super) fn life_of(pid: u32, start_tag: u16, marker: Option<u64>) -> Life {
         _ if kill(Pid::from_raw(target), None) == Err(Errno::ESRCH) => Life::Dead,
         life => life,
     }
+}
+
+/// False for a zombie too, and where the kernel has no `pidfd_open`.
+pub(super) fn is_running(pid: u32) -> bool {
+    // SAFETY: the call takes no pointer.
+    let opened = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
+    // SAFETY: it has just been opened, and so is ours.
+    let Some(pidfd) = (opened >= 0).then(|| unsafe { OwnedFd::from_raw_fd(opened as i32) }) else {
+        return false;
+    };
+    poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
 }
 
 /// What `/proc` says of it. Where that says nothing, it may be alive.

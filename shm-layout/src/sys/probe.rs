@@ -57,6 +57,12 @@ impl<'a> Probe<'a> {
         }
     }
 
+    /// Whether a process that runs has `pid` in `namespace`. It is no proof that this is the one that
+    /// attached. But unlike a lock, it takes no longer to ask about when there are many.
+    pub fn is_running(&self, pid: u32, namespace: u64) -> bool {
+        self.is_near(PidNamespace(namespace)) && pids::is_running(pid)
+    }
+
     fn life_without_lock(&mut self, process: AttachId) -> Life {
         let unreliable = self.segment.needs_portable_backend();
         if !unreliable && !Sign::any_announced(self.view.header()) {

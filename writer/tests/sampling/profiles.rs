@@ -81,6 +81,24 @@ fn a_dead_process_drops_out_within_a_second_and_a_stopped_one_stays() {
 }
 
 #[test]
+fn among_many_processes_a_zombie_drops_out_as_soon() {
+    shmstat_test_support::alone(|| {
+        let segment = segment();
+        // From 500 on, some probes go by the pid.
+        let workers = Vec::from_iter((0..520).map(|_| waiting_worker(&segment, "web", &[])));
+        let mut sampler = sampler(&segment);
+        for dead in [0, 130, 260] {
+            for worker in &workers[..dead] {
+                worker.signal(Signal::SIGKILL);
+                worker.peek();
+            }
+            sleep_ms(900);
+            assert_eq!(take_ticks(&mut sampler, 1).total().samples, 520 - dead as u64);
+        }
+    });
+}
+
+#[test]
 fn missed_ticks_are_counted_and_their_time_is_not_lost() {
     let segment = segment();
     let _worker = waiting_worker(&segment, "web", &["db:query"]);
