@@ -17,6 +17,7 @@ pub struct Key {
 
 impl Key {
     /// Starts on another key.
+    #[inline]
     pub(crate) fn restart(&mut self, label_set: u64) {
         self.bytes.clear();
         self.bytes.extend_from_slice(&label_set.to_le_bytes());
@@ -24,6 +25,7 @@ impl Key {
     }
 
     /// Adds the next label value.
+    #[inline]
     pub fn push(&mut self, value: &str) {
         self.values += 1;
         self.too_long |= value.len() > MAX_LABEL_BYTES
@@ -36,6 +38,7 @@ impl Key {
     }
 
     /// The key, unless the values are too long, or too many or few for `definition`.
+    #[inline]
     pub(crate) fn finish(&self, definition: &Definition) -> Option<&[u8]> {
         (!self.too_long && fits(definition, self.values)).then_some(&self.bytes)
     }

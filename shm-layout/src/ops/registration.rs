@@ -9,7 +9,7 @@ use crate::counts::entry_block::EntryBlock;
 use crate::counts::exited::{self, Columns};
 use crate::counts::kind::{self, Kind, Region};
 use crate::counts::schema::{Schema, Version};
-use crate::memory::access::Writer;
+use crate::memory::access::{View, Writer};
 use crate::memory::word::{Word, fence};
 use crate::model::definition::Definition;
 use crate::model::fault::{Fault, Result, TRIES};
@@ -146,6 +146,7 @@ impl Registration {
     }
 
     /// Starts `key` on the labels of one of this definition's series.
+    #[inline]
     pub fn start_key(&self, key: &mut Key) {
         key.restart(self.version.label_set);
     }
@@ -160,7 +161,24 @@ impl Registration {
         self.find_or_insert(writer, key, text, |series| series.would_outgrow(FEW_SERIES))
     }
 
-    /// The same for a series that is there for its text, which never takes the heap's last quarter.
+    /// Whether the kind is full, and has no series with `key`. That is what
+    /// [`series`](Self::series) finds first, but this needs no writer.
+    #[inline]
+    pub fn is_shut_out(&self, view: View, key: &Key) -> bool {
+        let key = key.finish(&self.version.definition);
+        self.kind.open(view).ok().zip(key).is_some_and(|(region, key)| {
+            self.is_hopeless(region) && matches!(region.series().find(key), Ok(None))
+        })
+    }
+
+    /// Ask this before searching, since the last place may be going to the very key.
+    #[inline]
+    fn is_hopeless(&self, region: Region) -> bool {
+        self.version.definition.evict_by.is_none()
+            && !region.series().has_room(region.series_limit() as usize)
+    }
+
+    /// [`series`](Self::series) for one that is there for its text, which never takes the heap's last quarter.
     /// With no text it may, so that texts can always be replaced by none.
     pub fn series_for_text(
         &self,
@@ -185,8 +203,7 @@ impl Registration {
         let region = self.kind.open(*writer)?;
         let series = region.series();
         let evicts = self.version.definition.evict_by.is_some();
-        // Asked first, since the last place may be going to this very key.
-        let hopeless = !evicts && !series.has_room(region.series_limit() as usize);
+        let hopeless = self.is_hopeless(region);
         match series.find(key)? {
             Some(seen) => return Ok(Ok(seen.member)),
             None if hopeless => return Ok(Err(Overflow::SeriesLimit)),

@@ -50,6 +50,7 @@ fn bucket(hash: u64, level: usize) -> usize {
 }
 
 impl<'a> Index<'a> {
+    #[inline]
     pub fn table(self) -> Table<'a> {
         Table::new(self.0, BUCKET_CELLS)
     }
@@ -65,10 +66,10 @@ impl<'a> Index<'a> {
         hash: u64,
         mut visit: impl FnMut(Cell, Words<'a>) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut cursor = self.table().cursor();
         for level in 0..=self.deepest() {
-            let Some(cells) = cursor.row(view, bucket(hash, level))? else { continue };
-            for word in cells.part(0, BUCKET_CELLS).records(1) {
+            let Some(cells) = self.table().row(view, bucket(hash, level))? else { continue };
+            let cells = cells.part(0, BUCKET_CELLS);
+            for word in (0..BUCKET_CELLS).map(|at| cells.part(at, 1)) {
                 // ORDERING(cell-ready, cell-emptied): pairs with `insert` and `forget`.
                 // No model: the way to the member's row has an acquire too.
                 let cell = Cell(word.acquire(0));

@@ -27,14 +27,17 @@ pub(crate) struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// The table at `root`, whose rows are `width` words each.
+    #[inline]
     pub fn new(root: Words<'a>, width: usize) -> Self {
         let rows_per_page = (PAGE_WORDS / width).max(1);
         Self { root, width, rows_per_page }
     }
 
     /// The row at `index`, unless its page has yet to be made.
+    #[inline(always)]
     pub fn row(&self, view: View<'a>, index: usize) -> Result<Option<Words<'a>>> {
-        self.cursor().row(view, index)
+        let page = self.descend(view, index / self.rows_per_page, |_, _| Ok(()))?;
+        Ok(page.map(|page| page.part(index % self.rows_per_page * self.width, self.width)))
     }
 
     /// Whether no row has been made.
@@ -64,6 +67,7 @@ impl<'a> Table<'a> {
         Ok(writer.writable(page.part(index % self.rows_per_page * self.width, self.width)))
     }
 
+    #[inline(always)]
     fn descend(
         &self,
         view: View<'a>,
@@ -92,7 +96,9 @@ impl<'a> Table<'a> {
                 return Ok(Some(found));
             }
             pages /= PAGE_WORDS;
-            (link, page) = (found.part(page / pages, 1), page % pages);
+            // Most trees have one level, and a division is slow.
+            let (at, within) = if pages == 1 { (page, 0) } else { (page / pages, page % pages) };
+            (link, page) = (found.part(at, 1), within);
         }
     }
 
@@ -140,9 +146,14 @@ impl<'a> Cursor<'a> {
     pub fn row(&mut self, view: View<'a>, index: usize) -> Result<Option<Words<'a>>> {
         let Table { width, rows_per_page, .. } = self.table;
         if self.page.is_none() || index.wrapping_sub(self.first) >= rows_per_page {
-            self.page = self.table.descend(view, index / rows_per_page, |_, _| Ok(()))?;
-            self.first = index - index % rows_per_page;
+            self.move_to(view, index / rows_per_page)?;
         }
         Ok(self.page.map(|page| page.part((index - self.first) * width, width)))
+    }
+
+    fn move_to(&mut self, view: View<'a>, page: usize) -> Result<()> {
+        self.page = self.table.descend(view, page, |_, _| Ok(()))?;
+        self.first = page * self.table.rows_per_page;
+        Ok(())
     }
 }

@@ -62,6 +62,7 @@ pub(super) fn enter(words: &[Word], name: NameId) -> Option<Frame<'_>> {
         words[0].set(name.into());
         return Some(Frame { word: &words[0], keep: !0xffff });
     }
+    std::hint::cold_path();
     enter_nested(&words[..STACK_WORDS], name)
 }
 

@@ -136,6 +136,12 @@ impl SegmentFile {
         View::new(self.header(), self.geometry(), extent).with_windows(self)
     }
 
+    /// The segment as a writer sees it. It must have been opened to write.
+    #[inline]
+    pub fn trusting_view(&self) -> View<'_> {
+        View::trusting(self.writable_header().into(), self.geometry()).with_windows(self)
+    }
+
     /// The segment as the process with `id` has it. It must have been opened to write.
     pub fn writer<'a>(&'a self, id: AttachId, host: &'a dyn Host) -> Writer<'a> {
         Writer::new(self.writable_header(), self.geometry(), id, host, upkeep::run)

@@ -55,7 +55,7 @@ pub struct Options {
     /// And until at least this many snapshots have been checked [default: 100000]
     #[arg(long)]
     snapshots: Option<u64>,
-    /// Print progress, and default to 250000 kills and 250000 snapshots
+    /// Print progress, and default to 500000 kills and 250000 snapshots
     #[arg(long)]
     soak: bool,
     /// Use a segment with too little memory and too few slots, and account for what is dropped
@@ -109,7 +109,7 @@ struct Supervisor {
 }
 
 pub fn run(run: &'static Run, options: &Options, rng: Rng) -> Result<()> {
-    let defaults = if options.soak { (250_000, 250_000) } else { (10_000, 100_000) };
+    let defaults = if options.soak { (500_000, 250_000) } else { (10_000, 100_000) };
     let kills = options.kills.unwrap_or(defaults.0);
     let snapshots = options.snapshots.unwrap_or(defaults.1);
     let churn = Box::leak(Box::new(Churn::new(run, options.cramped)?));

@@ -150,6 +150,9 @@ impl Writer {
             let segment = Box::leak(Box::new(Segment::open(&self.churn.run.path)?));
             self.pens = Box::leak(Box::new(Pens::new(segment.clone())?));
         }
+        if self.rng.u8(..8) == 0 {
+            self.pens.segment.share_entries();
+        }
         let attach_id = self.pens.segment.attach_id()?;
         self.churn.ledger.posts[self.lane / THREADS].attach_id.store(attach_id, SeqCst);
         Ok(())

@@ -10,7 +10,7 @@ use shmstat_reader::{Buckets, Definition, ExponentialBuckets, FieldType, Number}
 use smallvec::SmallVec;
 
 use crate::error::Error;
-use crate::local::binding::{KindBinding, SeriesBinding};
+use crate::local::binding::{KindBinding, SeriesBinding, SeriesLine};
 use crate::local::update::{ConstShape, HasShape, Pending, Target};
 use crate::segment::handle::Segment;
 use crate::values::changes::{Amount, Change, Layout, is_addable, is_located, write};
@@ -255,10 +255,10 @@ impl DynamicHandle {
     /// See [`Handle::series_with_text`](crate::Handle::series_with_text).
     pub fn series_with_text(&self, labels: &[&str], text: &str) -> DynamicSeries {
         let binding = self.binding.series(labels, text);
-        let lone_counter = binding
-            .with_shape(ConstShape::NEW)
-            .map(|lone| (lone, self.definition().fields[0].number));
-        DynamicSeries { binding, layout: Arc::clone(&self.layout), lone_counter }
+        let number = self.definition.fields.first().map(|field| field.number);
+        let [lone_integer, lone_float] = [Number::Integer, Number::Float]
+            .map(|wanted| binding.line(ConstShape::NEW, number == Some(wanted)));
+        DynamicSeries { binding, layout: Arc::clone(&self.layout), lone_integer, lone_float }
     }
 }
 
@@ -273,8 +273,9 @@ impl HasShape for LoneCounter {
 pub struct DynamicSeries {
     binding: SeriesBinding<Shape>,
     layout: Arc<Layout>,
-    /// Set if the kind is one counter. That is the commonest, and spares `add` the layout.
-    lone_counter: Option<(SeriesBinding<ConstShape<LoneCounter>>, Number)>,
+    /// A kind of one counter is the commonest, and these spare `add` its layout.
+    lone_integer: SeriesLine<ConstShape<LoneCounter>>,
+    lone_float: SeriesLine<ConstShape<LoneCounter>>,
 }
 
 impl DynamicSeries {
@@ -303,20 +304,26 @@ impl DynamicSeries {
     #[inline]
     pub fn add(&self, field: usize, amount: impl Into<Amount>) {
         let amount = amount.into();
-        let done =
-            self.lone_counter.as_ref().filter(|_| field == 0).is_some_and(|(lone, number)| {
-                amount.increment(*number).is_some_and(|change| {
-                    lone.if_cached(|to| {
-                        entry::update(to.entry, Shape::SINGLE, |values| {
-                            write(values, None, 0, change)
-                        });
-                        true
-                    }) || lone.is_off()
-                })
-            });
-        if !done {
+        let is_added = field == 0
+            && (!matches!(amount, Amount::Float(_)) && self.add_to_lone(amount, Number::Integer)
+                || self.add_to_lone(amount, Number::Float));
+        if !is_added {
             self.add_to_any(field, amount);
         }
+    }
+
+    /// The hot path for a kind that is one counter of this `number`. It says whether it was enough.
+    #[inline(always)]
+    pub(crate) fn add_to_lone(&self, amount: Amount, number: Number) -> bool {
+        let Some(change) = amount.increment(number) else { return false };
+        let line = if number == Number::Integer { &self.lone_integer } else { &self.lone_float };
+        line.if_cached(
+            #[inline(always)]
+            |to| {
+                entry::update(to.entry, Shape::SINGLE, |values| write(values, None, 0, change));
+                true
+            },
+        )
     }
 
     #[inline(never)]

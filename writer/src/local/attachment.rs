@@ -22,6 +22,7 @@ use shmstat_layout::sys::{
 
 use crate::local::handle_cache::HandleId;
 use crate::local::panics;
+use crate::local::shared_entries::SharedEntries;
 use crate::local::thread_state::{Annexes, SlotSource, Tenancy, ThreadState};
 use crate::local::upkeep::SharedUpkeep;
 use crate::values::gauge::GaugeCells;
@@ -46,6 +47,7 @@ pub(crate) struct Attachment {
     pub(super) home: OnceLock<(Home<'static>, Option<usize>)>,
     /// The states of threads that have ended.
     pub(super) parked: Mutex<Vec<ThreadState>>,
+    pub(super) shared: SharedEntries,
     pub(super) annexes: Annexes,
     pub(super) gauges: Mutex<GaugeCells>,
     /// Whether every handle has been dropped.
@@ -120,6 +122,7 @@ impl Attachment {
             role: role.into(),
             home: OnceLock::new(),
             parked: Mutex::default(),
+            shared: SharedEntries::default(),
             annexes: Mutex::default(),
             gauges: Mutex::default(),
             closed: AtomicBool::new(false),
@@ -137,11 +140,14 @@ impl Attachment {
         self.file().writer(self.presence.id(), self)
     }
 
+    pub(super) fn lasting(&self) -> &'static Self {
+        // SAFETY: rule 1. An attachment is in an `Arc`, and so stays where it is.
+        unsafe { &*std::ptr::from_ref(self) }
+    }
+
     /// See [`SharedUpkeep::step`].
     pub(super) fn keep_up(&self, effort: Option<Effort>) -> Result<Folded> {
-        // SAFETY: rule 1. An attachment is in an `Arc`, and so stays where it is.
-        let this: &'static Self = unsafe { &*std::ptr::from_ref(self) };
-        self.upkeep.step(this.writer(), effort)
+        self.upkeep.step(self.lasting().writer(), effort)
     }
 
     #[cold]

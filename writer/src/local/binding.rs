@@ -140,10 +140,10 @@ struct BoundSeries {
 }
 
 impl<S: KnownShape> SeriesBinding<S> {
-    /// The same series, if `shape` is its shape.
-    pub fn with_shape<T: KnownShape>(&self, shape: T) -> Option<SeriesBinding<T>> {
-        let series = Arc::clone(&self.series);
-        (shape.get() == self.shape.get()).then_some(SeriesBinding { id: self.id, series, shape })
+    /// Its line for updates of a constant `shape`. Unless that `suits` it, no update is ever cached there.
+    pub fn line<T: KnownShape>(&self, shape: T, suits: bool) -> SeriesLine<T> {
+        let suits = suits && shape.get() == self.shape.get();
+        SeriesLine { id: if suits { self.id } else { HandleId::NONE }, shape }
     }
 
     /// See [`KindBinding::is_unbound`].
@@ -184,6 +184,21 @@ impl<S: KnownShape> SeriesBinding<S> {
     }
 }
 
+/// The hot path of a [`SeriesBinding`] alone.
+#[derive(Clone, Copy)]
+pub(crate) struct SeriesLine<S> {
+    id: HandleId,
+    shape: S,
+}
+
+impl<S: KnownShape> SeriesLine<S> {
+    /// See [`KindBinding::if_cached`].
+    #[inline(always)]
+    pub fn if_cached(&self, apply: impl FnOnce(Target) -> bool) -> bool {
+        if_in_line(self.id, false, self.shape, apply)
+    }
+}
+
 #[inline(always)]
 fn if_in_line(
     id: HandleId,
@@ -205,6 +220,12 @@ fn if_in_line(
 impl<S> fmt::Debug for KindBinding<S> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.kind.fmt(formatter)
+    }
+}
+
+impl<S> fmt::Debug for SeriesLine<S> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.id.fmt(formatter)
     }
 }
 

@@ -29,6 +29,9 @@ const fn capacity(lines: usize) -> usize {
 pub(crate) struct HandleId(u64);
 
 impl HandleId {
+    /// No line ever has it.
+    pub(super) const NONE: Self = Self(4);
+
     /// For a new handle. Handles made one after another get lines of their own.
     pub fn unique() -> Self {
         Self::for_kind(0)
@@ -67,11 +70,8 @@ impl HandleId {
 pub(crate) struct LateId(AtomicU64);
 
 impl LateId {
-    /// No line ever has it.
-    const UNSET: u64 = 4;
-
     pub const fn unset() -> Self {
-        Self(AtomicU64::new(Self::UNSET))
+        Self(AtomicU64::new(HandleId::NONE.0))
     }
 
     pub fn new(id: HandleId) -> Self {
@@ -89,7 +89,7 @@ impl LateId {
 
     #[inline(always)]
     pub fn is_unset(&self) -> bool {
-        self.get().0 == Self::UNSET
+        self.get().0 == HandleId::NONE.0
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use shmstat_layout::counts::entry::Watch;
 use shmstat_layout::counts::exemplar;
 use shmstat_layout::counts::kind::SwitchWatch;
-use shmstat_layout::memory::access::Writer;
+use shmstat_layout::memory::access::{View, Writer};
 use shmstat_layout::memory::word::Word;
 use shmstat_layout::model::exponential::Bucket;
 use shmstat_layout::model::fault::{Fault, Result};
@@ -26,7 +26,7 @@ use shmstat_reader::{Combine, Definition, Field, FieldType};
 use crate::values::extras::{Extra, Extras, PageMap};
 use crate::values::gauge::{GaugeCells, GaugeRef};
 use crate::values::labels::{Ends, Label};
-use crate::values::outline::{Outline, rest};
+use crate::values::outline::Pieces;
 use crate::values::sharded::{Hashed, ShardedTable};
 
 /// How often a series may be removed under an update before the update gives up.
@@ -53,7 +53,6 @@ pub(super) enum Found {
 }
 
 pub(super) struct Known {
-    /// The ends of the first labels, then the [`rest`].
     pieces: Box<[Ends]>,
     /// The role that the series has as a label; 0 in other kinds.
     role: NameId,
@@ -107,6 +106,23 @@ fn schema_of(field: &Field) -> Option<i8> {
     if let FieldType::Exponential { schema } = field.field_type { Some(schema) } else { None }
 }
 
+/// Makes `key` that of the series with `labels`, and with `role` if that is a label.
+#[inline]
+fn spell<'k>(
+    key: &'k mut Key,
+    registration: &Registration,
+    view: View,
+    labels: &[impl Label],
+    role: Option<NameId>,
+) -> Result<&'k Key> {
+    registration.start_key(key);
+    labels.iter().for_each(|label| label.label_value().push_to(key));
+    if let Some(role) = role {
+        key.push(&names::name(view, role)?.unwrap_or_default());
+    }
+    Ok(key)
+}
+
 /// Gives a function each field that an update adds to or that observes, with the amount or the value.
 pub(super) type Amounts<'a> = &'a dyn Fn(&mut dyn FnMut(usize, f64));
 
@@ -158,36 +174,30 @@ impl KindCache {
     }
 
     #[inline(always)]
-    fn hash(&self, outline: &Outline, labels: &[impl Label]) -> u64 {
+    fn hash(&self, labels: &(impl Pieces + ?Sized)) -> u64 {
         let mut hash = self.seeds[0] ^ u64::from(self.role);
-        let mut mix = |[len, first, last]: Ends| {
+        labels.each(|[len, first, last]| {
             let product =
                 u128::from(first ^ hash) * u128::from(last ^ self.seeds[1].wrapping_add(len));
             hash = product as u64 ^ (product >> 64) as u64;
-        };
-        outline.ends().iter().copied().for_each(&mut mix);
-        if outline.has_rest {
-            rest(labels, mix);
-        }
+        });
         hash
     }
 
     /// The hot path: no lock, system call or allocation.
     #[inline(always)]
-    pub fn find(&self, labels: &[impl Label]) -> Option<&Known> {
-        let outline = Outline::of(labels);
-        let hash = self.hash(&outline, labels);
+    pub fn find(&self, labels: &(impl Pieces + ?Sized)) -> Option<&Known> {
         // Two keys with one hash take turns, through the slow path.
-        let known = self.known.get(hash)?;
-        let same = |a: &Ends, b: &Ends| a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
-        let (first, others) = known.pieces.split_at_checked(outline.labels)?;
-        let mut others = others.iter();
-        let mut matches =
-            known.role == self.role && first.iter().zip(outline.ends()).all(|(a, b)| same(a, b));
-        if outline.has_rest {
-            rest(labels, |piece| matches &= others.next().is_some_and(|other| same(other, &piece)));
-        }
-        (matches && others.len() == 0).then_some(known)
+        let known = self.known.get(self.hash(labels))?;
+        let (mut pieces, mut matches) = (known.pieces.iter(), known.role == self.role);
+        labels.each(
+            #[inline(always)]
+            |ours| {
+                let is_same = |it: &Ends| it[0] == ours[0] && it[1] == ours[1] && it[2] == ours[2];
+                matches = matches && pieces.next().is_some_and(is_same);
+            },
+        );
+        (matches && pieces.len() == 0).then_some(known)
     }
 
     /// Finds or inserts the series, or with no labels the overflow series, and brings this thread's
@@ -305,12 +315,20 @@ impl KindCache {
         labels: &[impl Label],
         text: &str,
     ) -> Result<Result<MemberId, Overflow>> {
-        self.registration.start_key(&mut self.key);
-        labels.iter().for_each(|label| label.label_value().push_to(&mut self.key));
-        if self.definition.role_label {
-            self.key.push(&names::name(*writer, self.role)?.unwrap_or_default());
-        }
-        self.registration.series(writer, &self.key, text)
+        let role = self.definition.role_label.then_some(self.role);
+        let key = spell(&mut self.key, &self.registration, *writer, labels, role)?;
+        self.registration.series(writer, key, text)
+    }
+
+    /// The overflow series, if the thread has used that before and `labels` are bound for it. A flood of
+    /// labels is not worth remembering, so this asks the segment each time.
+    #[inline]
+    pub fn overflow_for(&mut self, view: View, labels: &[impl Label]) -> Option<EntryRef> {
+        let Self { overflow, is_off, key, registration, definition, role, shape, .. } = self;
+        let overflow = overflow.filter(|it| !*is_off && it.watch.is_current(*shape))?;
+        let role = definition.role_label.then_some(*role);
+        let key = spell(key, registration, view, labels, role).ok()?;
+        registration.is_shut_out(view, key).then_some(overflow)
     }
 
     /// The entry for `series`: the one that its id has had before, else a new one. There is none if
@@ -365,7 +383,7 @@ impl KindCache {
         series: MemberId,
         entry_ref: EntryRef,
     ) -> EntryRef {
-        let hash = self.hash(&Outline::of(labels), labels);
+        let hash = self.hash(labels);
         if self.find(labels).is_some_and(|known| known.series == series) {
             self.known.get_mut(hash).into_iter().for_each(|known| known.entry_ref = entry_ref);
             return entry_ref;
@@ -373,8 +391,8 @@ impl KindCache {
         // The hash may have been another series', and the series may have had other labels: "5" for 5.
         let previous = self.known.get(hash).map(|known| known.series);
         previous.into_iter().chain([series]).for_each(|series| self.forget(series.id()));
-        let mut pieces = Outline::of(labels).ends().to_vec();
-        rest(labels, |piece| pieces.push(piece));
+        let mut pieces = Vec::with_capacity(labels.len());
+        labels.each(|piece| pieces.push(piece));
         let known = Known { pieces: pieces.into(), role: self.role, hash, series, entry_ref };
         self.known.insert(known);
         self.held.entry(series.id()).and_modify(|held| held.hash = Some(hash));

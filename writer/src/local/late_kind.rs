@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::model::fault::Fault;
@@ -22,7 +23,7 @@ use crate::local::opened::Opened;
 use crate::local::thread_ref::ThreadRef;
 use crate::local::update::{ExemplarLabels, Pending, target};
 use crate::values::labels::Label;
-use crate::values::outline::is_short;
+use crate::values::outline::{Outline, is_short};
 
 /// How often a kind may be removed under an update before the update gives up.
 const REMOVALS: usize = 16;
@@ -115,6 +116,12 @@ impl LateKind {
                 return;
             }
         }
+        if kind
+            .overflow_for(request.labels)
+            .is_some_and(|to| update.apply(target(to, shape, false)))
+        {
+            return kind.opened.count(Shortage::Series);
+        }
         match kind.find(request, shape, update) {
             Some(Some(Overflow::SeriesLimit)) => kind.opened.count(Shortage::Series),
             Some(Some(Overflow::UnfitLabels)) => kind.opened.count(Shortage::Labels),
@@ -144,7 +151,7 @@ pub(super) fn if_cached<const SHORT: bool>(
                 && (!SHORT || is_short(labels))
                 // SAFETY: the reference is dropped before anything can borrow the cache again.
                 && let Ok(cache) = unsafe { cache.try_borrow_unguarded() }
-                && let Some(&Known { entry_ref, .. }) = cache.find(labels)
+                && let Some(&Known { entry_ref, .. }) = if SHORT { cache.find(&Outline::of(labels)) } else { cache.find(labels) }
                 && entry_ref.watch.is_current(shape)
             {
                 return apply(entry_ref);
@@ -183,6 +190,13 @@ impl BoundKind {
         }
     }
 
+    /// See [`KindCache::overflow_for`](super::kind_cache::KindCache::overflow_for).
+    #[inline]
+    fn overflow_for(&self, labels: &[impl Label]) -> Option<EntryRef> {
+        let cache = handle_cache::with(|handles| handles.kinds.get(self.id))?;
+        cache.try_borrow_mut().ok()?.overflow_for(self.opened.file.trusting_view(), labels)
+    }
+
     /// Also puts what it finds in the handle cache: the kind, and the series if it is `held`.
     /// Says why the update went to the overflow series, if it did; `None` if it was dropped.
     pub fn find(
@@ -192,13 +206,14 @@ impl BoundKind {
         update: &mut dyn Pending,
     ) -> Option<Option<Overflow>> {
         let even_if_off = update.has_gauges();
-        let find = |mut thread: ThreadRef| {
-            let (handles, attachment) = (thread.cache, thread.lasting_attachment());
+        let mut find = |mut thread: ThreadRef| {
+            let (handles, attachment) = (thread.cache, thread.attachment.lasting());
             let gauges = &attachment.gauges;
             for _ in 0..REMOVALS {
                 let known = handles.and_then(|handles| handles.kinds.get_even_aside(self.id));
                 let shared = known.or_else(|| thread.kind(&self.definition).ok())?;
                 let mut cache = shared.try_borrow_mut().ok()?;
+                cache.set_role(thread.state.role);
                 let was_off = cache.is_off;
                 handles.inspect(|handles| handles.kinds.set(self.id.aside(was_off), shared));
                 if let Some(off) = cache.while_off(attachment.writer()).filter(|_| !even_if_off) {
@@ -256,7 +271,10 @@ impl BoundKind {
             }
             None
         };
-        self.opened.try_with_thread(find)?
+        self.opened.try_with_thread(|thread| match self.opened.shares_entries.load(Relaxed) {
+            true => thread.share_unless_busy(&mut find),
+            false => find(thread),
+        })?
     }
 }
 

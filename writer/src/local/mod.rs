@@ -36,6 +36,7 @@ pub mod opened;
 pub mod owner;
 mod panics;
 pub mod probes;
+mod shared_entries;
 pub mod task_slot;
 mod thread;
 pub mod thread_ref;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use std::{fmt, io};
 
 use shmstat_layout::memory::shortage::Shortage;
@@ -26,6 +26,7 @@ pub(crate) struct Opened {
     pub file: Arc<SegmentFile>,
     /// The role that a forked child starts with.
     pub role: AtomicU16,
+    pub shares_entries: AtomicBool,
     next_attach: AtomicU64,
     /// The serial of the attachment that knows of this. A child has to tell its own.
     known_to: AtomicU64,
@@ -37,9 +38,15 @@ impl Opened {
         // The inode tells a segment from a copy of its file.
         let key =
             HandleId::from_random(file.geometry().id as u64 ^ file.inode_number().rotate_left(32));
-        let (file, role, next_attach) = (Arc::new(file), 0.into(), 0.into());
-        let this =
-            Arc::new(Self { id: sys::unique(), key, file, role, next_attach, known_to: 0.into() });
+        let this = Arc::new(Self {
+            id: sys::unique(),
+            key,
+            file: Arc::new(file),
+            role: 0.into(),
+            shares_entries: false.into(),
+            next_attach: 0.into(),
+            known_to: 0.into(),
+        });
         this.with_thread(|_| ())?;
         Ok(this)
     }

@@ -54,9 +54,16 @@ impl ThreadRef<'_> {
         self.attachment.writer()
     }
 
-    pub(super) fn lasting_attachment(&self) -> &'static Attachment {
-        // SAFETY: rule 1.
-        unsafe { lasting::<Attachment>(self.attachment) }
+    /// Runs `work` as a thread that has the process's shared entries, or else as this one.
+    pub(super) fn share_unless_busy<T>(mut self, mut work: impl FnMut(ThreadRef) -> T) -> T {
+        let (attachment, role) = (self.attachment, self.state.role);
+        let shared = |state: &mut ThreadState| {
+            state.role = role;
+            work(ThreadRef { state, attachment, cache: None })
+        };
+        // Without a home, the shared state would take a slot to make one.
+        let shares = !self.state.sharing.is_busy() && self.require_home().is_ok();
+        shares.then(|| attachment.shared.borrow(shared)).flatten().unwrap_or_else(|| work(self))
     }
 
     /// Runs something that may need room, and counts the shortage if it finds none.
@@ -69,7 +76,7 @@ impl ThreadRef<'_> {
         &mut self,
         work: impl FnOnce(Writer<'static>) -> Result<T>,
     ) -> Result<T> {
-        let writer = self.lasting_attachment().writer();
+        let writer = self.attachment.lasting().writer();
         // Most calls meet no shortage, and need no clock. So the first pause has no length.
         let start = self.state.pauses.iter().any(Option::is_some).then(sys::monotonic_clock);
         let [slots, headroom, memory, format] = self.state.pauses.each_mut().map(|pause| {
@@ -141,7 +148,7 @@ impl ThreadRef<'_> {
         let row = unsafe { lasting::<Row>(self.state.row.insert(row)) };
         self.move_in(row.slot.home(), Some(row.index))?;
         let key = self.attachment.key.aside(handle_cache::is_lent_in(self.attachment.key));
-        let switch = Switch::Waits.word(self.lasting_attachment().file().writable_header());
+        let switch = Switch::Waits.word(self.attachment.lasting().file().writable_header());
         self.cache.inspect(|cache| cache.slots.set(key, (OwnSlot { slot: row.slot, row }, switch)));
         Ok(row.slot)
     }

@@ -164,6 +164,13 @@ impl WaitGuard {
         Self::new(None, NO_TOKEN, None)
     }
 
+    /// A guard that a call has returned is in memory, and would keep the hot path's guard there too.
+    #[inline(always)]
+    pub(crate) fn in_registers(self) -> Self {
+        let mut this = ManuallyDrop::new(self);
+        Self::new(this.frame, std::hint::black_box(this.token), this.task.take())
+    }
+
     /// The hot path. It gives up unless the wait has an `id` and the thread's slot is at hand.
     #[inline(always)]
     pub(crate) fn if_cached(key: HandleId, id: NameId, wait: &impl Wait) -> Option<Self> {

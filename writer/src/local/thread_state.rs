@@ -14,6 +14,7 @@ use shmstat_layout::state::slot_table;
 use shmstat_layout::sys::{self, lock};
 
 use crate::local::kind_cache::{KindCache, Remains};
+use crate::local::shared_entries::Rate;
 use crate::values::open_guards::OpenGuards;
 
 /// How many series' parts of a removed kind's cache one step frees. With many more, it is the
@@ -35,6 +36,7 @@ pub(super) struct ThreadState {
     pub exports: Exports,
     /// Counts down to the next search for removed kinds.
     pub registrations_until_sweep: usize,
+    pub sharing: Rate,
     /// One for each shortage, since a thread that has no slot must still be able to grow the file.
     pub pauses: [Option<Pause>; 4],
 }

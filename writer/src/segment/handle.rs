@@ -71,6 +71,18 @@ impl Segment {
         self.0.with_thread(|thread| thread.writer().id().get())
     }
 
+    /// Saves memory in a process with very many threads, and in the children that it forks later.
+    ///
+    /// A thread usually has an entry of its own for each series that it has used. From now on it gets
+    /// one only for the series that it updates often, which is some ten thousand times a second between
+    /// them. For the rest it borrows an entry of the process.
+    ///
+    /// Such an update is as exact as any, and never waits. But it is like a thread's first update of a
+    /// series: it takes some hundred nanoseconds, and may allocate or make system calls.
+    pub fn share_entries(&self) {
+        self.0.shares_entries.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+
     /// Whether the segment's name has been removed or given to another. Recording goes on regardless.
     pub fn is_unlinked(&self) -> bool {
         self.0.file.is_unlinked()

@@ -73,7 +73,7 @@ impl WaitEvent {
         if self.key.is_unset() && default::is_absent() {
             WaitGuard::none()
         } else {
-            self.enter_slowly()
+            self.enter_slowly().in_registers()
         }
     }
 

@@ -198,6 +198,7 @@ fn with_address<T>(address: IpAddr, take: impl FnOnce(&str) -> T) -> T {
 }
 
 impl LabelValue<'_> {
+    #[inline]
     pub(crate) fn with_text<T>(self, take: impl FnOnce(&str) -> T) -> T {
         match self {
             Self::Text(text) => take(text),
@@ -211,6 +212,7 @@ impl LabelValue<'_> {
         }
     }
 
+    #[inline]
     pub(crate) fn push_to(self, key: &mut Key) {
         self.with_text(|text| key.push(text));
     }
@@ -248,13 +250,14 @@ impl LabelValue<'_> {
     #[inline(always)]
     pub(crate) fn middle(self, mut take: impl FnMut(Ends)) {
         let Self::Text(text) = self else { return };
-        let Some(middle) = text.as_bytes().get(8..text.len().saturating_sub(1)) else { return };
-        let (pairs, rest) = middle.as_chunks::<16>();
-        // Up to seven bytes more are in the last end already.
-        let last = text.as_bytes().last_chunk().filter(|_| rest.len() > 7);
-        for &pair in pairs.iter().chain(last) {
-            let pair = u128::from_le_bytes(pair);
+        let Some(last) = text.as_bytes().last_chunk::<16>() else { return };
+        let mut rest = &text.as_bytes()[8..];
+        // Its last eight bytes are an end.
+        while rest.len() > 8 {
+            let (pair, after) = rest.split_first_chunk().unwrap_or((last, &[]));
+            let pair = u128::from_le_bytes(*pair);
             take([0, pair as u64, (pair >> 64) as u64]);
+            rest = after;
         }
     }
 }

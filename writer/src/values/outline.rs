@@ -3,32 +3,46 @@
 use crate::values::labels::{Ends, Label};
 
 /// The ends of this many labels stay in registers between hashing and comparing.
-const FIRST_LABELS: usize = 4;
+const FEW_LABELS: usize = 4;
 
-/// As much of some labels as is quick to get: usually all.
+/// Some labels, as pieces that tell them from all others.
+pub(crate) trait Pieces {
+    fn each(&self, take: impl FnMut(Ends));
+}
+
+impl<L: Label> Pieces for [L] {
+    #[inline(always)]
+    fn each(&self, mut take: impl FnMut(Ends)) {
+        for label in self {
+            let value = label.label_value();
+            take(value.ends());
+            value.middle(&mut take);
+        }
+    }
+}
+
+/// The pieces of labels that are few and short, as most are. It gives the same ones, without loops.
 pub(crate) struct Outline {
-    ends: [Ends; FIRST_LABELS],
-    pub labels: usize,
-    pub has_rest: bool,
+    ends: [Ends; FEW_LABELS],
+    labels: usize,
 }
 
 impl Outline {
+    /// `labels` must be [short](is_short).
     #[inline(always)]
     pub fn of(labels: &[impl Label]) -> Self {
-        let mut this = Self {
-            ends: [[0; 3]; FIRST_LABELS],
-            labels: labels.len().min(FIRST_LABELS),
-            has_rest: !is_short(labels),
-        };
-        for (ends, label) in this.ends.iter_mut().zip(labels) {
+        let mut ends = [[0; 3]; FEW_LABELS];
+        for (ends, label) in ends.iter_mut().zip(labels) {
             *ends = label.label_value().ends();
         }
-        this
+        Self { ends, labels: labels.len().min(FEW_LABELS) }
     }
+}
 
+impl Pieces for Outline {
     #[inline(always)]
-    pub fn ends(&self) -> &[Ends] {
-        &self.ends[..self.labels]
+    fn each(&self, take: impl FnMut(Ends)) {
+        self.ends[..self.labels].iter().copied().for_each(take);
     }
 }
 
@@ -36,21 +50,9 @@ impl Outline {
 #[inline(always)]
 pub(crate) fn is_short(labels: &[impl Label]) -> bool {
     // Not `all`, which is not always inlined.
-    let mut is_short = labels.len() <= FIRST_LABELS;
+    let mut is_short = labels.len() <= FEW_LABELS;
     for label in labels {
         is_short = is_short && !label.label_value().has_middle();
     }
     is_short
-}
-
-/// Gives `take` what an [`Outline`] leaves out.
-#[inline(always)]
-pub(crate) fn rest(labels: &[impl Label], mut take: impl FnMut(Ends)) {
-    for (at, label) in labels.iter().enumerate() {
-        let value = label.label_value();
-        if at >= FIRST_LABELS {
-            take(value.ends());
-        }
-        value.middle(&mut take);
-    }
 }

@@ -35,6 +35,27 @@ fn past_the_limit_updates_overflow_and_the_total_stays_exact() {
 }
 
 #[test]
+fn a_thread_that_overflows_still_finds_what_others_insert_and_the_room_that_they_make() {
+    let segment = segment();
+    let definition = shmstat::Definition::new("few").label("id").series_limit(1);
+    let few =
+        segment.register_definition(definition.field(shmstat::Field::counter("count"))).unwrap();
+    let count = |id| few.update(&[id], |update| update.add(0, 1));
+    let total = |id| segment.reader().series("few", &[id]).unwrap().unwrap().series.total;
+    let remove = |id| segment.remove(&shmstat::Selection::series("few", &[id])).unwrap();
+    ["a", "b", "b", "b"].into_iter().for_each(count);
+    remove("a");
+    shmstat_test_support::in_child(|| count("b"));
+    ["c", "b", "c"].into_iter().for_each(count);
+    assert_eq!(total("b"), [Value::Unsigned(2)]);
+    remove("b");
+    count("c");
+    assert_eq!(total("c"), [Value::Unsigned(1)]);
+    assert_eq!(kind(&segment, "few").overflow().unwrap().total, [Value::Unsigned(5)]);
+    assert_eq!(snapshot(&segment).shortages.series, 5);
+}
+
+#[test]
 fn processes_that_race_to_fill_a_kind_exactly_never_overflow() {
     for _ in 0..30 {
         let segment = segment();

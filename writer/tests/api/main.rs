@@ -26,6 +26,7 @@ mod routes;
 mod secrets;
 mod segments;
 mod selections;
+mod sharing;
 mod slots;
 mod switches;
 

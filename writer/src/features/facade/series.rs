@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::sys::ProcessId;
+use shmstat_reader::Number;
 
 use super::metric::{INCREMENTED, Labels, Levels, Metric, RAISED};
 use super::{exporter, names};
@@ -59,6 +60,17 @@ impl Series {
 
     #[inline(always)]
     pub fn count(&self, amount: u64) {
+        let add = |series: &DynamicSeries| series.add_to_lone(amount.into(), Number::Integer);
+        if self.metric.levels.uses.load(Relaxed) != INCREMENTED
+            || !self.ready.as_ref().is_some_and(add)
+        {
+            self.count_slowly(amount);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count_slowly(&self, amount: u64) {
         if self.metric.levels.uses.load(Relaxed) != INCREMENTED {
             self.add_to_level(amount);
         }

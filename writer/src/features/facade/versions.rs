@@ -22,6 +22,7 @@ macro_rules! methods {
             self.describe(MetricType::$type, name.as_str(), unit, &help);
         }
 
+        #[inline]
         fn $register(&self, key: &$metrics::Key, _: &$metrics::Metadata) -> $metrics::$type {
             thread_local! {
                 static CACHE: RefCell<Cache<$metrics::$type>> = const { RefCell::new(Cache::new()) };
@@ -38,6 +39,7 @@ macro_rules! handles {
             const TYPE: MetricType = MetricType::$type;
             const NOOP: Self = Self::noop();
 
+            #[inline]
             fn of(series: Series) -> Self {
                 Self::from_arc(Arc::new(series))
             }
@@ -71,6 +73,7 @@ macro_rules! version {
         }
 
         impl $metrics::CounterFn for Series {
+            #[inline]
             fn increment(&self, amount: u64) {
                 self.count(amount);
             }
@@ -108,6 +111,10 @@ version!(metrics_0_24);
 version!(metrics_0_25);
 
 /// Fails with the version that has a recorder already.
+///
+/// The way from here to `increment` is inline, so that it is compiled with the program. In a library, a
+/// thread-local is reached by a call.
+#[inline]
 fn install(recorder: &Arc<MetricsRecorder>) -> Result<(), &'static str> {
     #[cfg(feature = "metrics-0-24")]
     metrics_0_24::set_global_recorder(Arc::clone(recorder)).map_err(|_| "0.24")?;
@@ -119,6 +126,7 @@ fn install(recorder: &Arc<MetricsRecorder>) -> Result<(), &'static str> {
 impl MetricsRecorder {
     /// Makes this the global recorder of each version of `metrics` whose feature is on. It fails if
     /// one of them has a recorder already.
+    #[inline]
     pub fn install(self) -> Result<(), Error> {
         install(&Arc::new(self)).map_err(|version| {
             let cause =
