@@ -6,13 +6,14 @@ is only for those who read the segment as it is.
 """
 
 import copy
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from prometheus_client import REGISTRY, CollectorRegistry
 from prometheus_client.samples import Sample
 
-from . import _checks, _children, _segment
+from . import _checks, _children, _flag_index, _segment
 from ._base import SERIES_LIMIT
 from ._children import MetricBase
 from ._kinds import Labels
@@ -44,13 +45,32 @@ class _Flags(MetricBase):
     def _flags(self) -> "list[Flag]":
         raise NotImplementedError
 
+    def _prefix(self) -> list[str]:
+        """What the labels of this child's series start with."""
+        raise NotImplementedError
+
+    def _flags_under_prefix(self) -> "list[Flag]":
+        return _flag_index.of(self._kind).flags(self._kind.native, self._prefix())
+
+    def _unseen_turn(self) -> int:
+        """At least the turn of any series that `_flags` has just missed; 0 if it missed none."""
+        return 0
+
+    def _remove_flag(self, labels: list[str]) -> None:
+        self._kind.native.remove(labels)
+        _flag_index.of(self._kind).discard(labels, len(self._prefix()))
+
     def _choose(self, labels: list[str]) -> int:
         """Returns its turn."""
         flags = self._flags()
         turn = _last_turn(flags)
-        if [flag[0] for flag in flags if flag[2]] != [labels] or _current(flags) != labels:
+        is_chosen = [flag[0] for flag in flags if flag[2]] == [labels] and _current(flags) == labels
+        if unseen := self._unseen_turn():
+            turn, is_chosen = max(turn, unseen), False
+        if not is_chosen:
             turn += 1
             self._kind.native.set_flag(labels, True, turn)
+            _flag_index.of(self._kind).add(labels, len(self._prefix()))
             self._tidy()
         return turn
 
@@ -113,7 +133,11 @@ class Info(_Flags):
         pass
 
     def _flags(self) -> "list[Flag]":
-        return sorted(self._kind.native.flags_under(self._prefix()))
+        return sorted(self._flags_under_prefix())
+
+    def _unseen_turn(self) -> int:
+        # No turn is ahead of the clock, since giving one takes over a microsecond.
+        return time.time_ns() // 1000 if _flag_index.of(self._kind).is_in_use() else 0
 
     def _prefix(self) -> list[str]:
         return _flatten(self._pairs(self._labelvalues))
@@ -129,7 +153,7 @@ class Info(_Flags):
             # Otherwise the metric had no room for one more series, and the oldest must make way.
             has_landed = _last_turn(flags) >= turn
             for earlier, _, _ in flags[: -1 - _EARLIER_VALUES] if has_landed else flags[:1]:
-                self._kind.native.remove(earlier)
+                self._remove_flag(earlier)
             if has_landed or not flags:
                 return
 
@@ -197,6 +221,9 @@ class Enum(_Flags):
     def _flags(self) -> "list[Flag]":
         return [self._kind.native.flag(self._series(state)) for state in self._states]
 
+    def _prefix(self) -> list[str]:
+        return list(self._labelvalues)
+
     def _series(self, state: str) -> list[str]:
         return [*self._labelvalues, clean(str(state))]
 
@@ -208,13 +235,13 @@ class Enum(_Flags):
         is_whole = None not in states and states.count(True) == 1
         ours = [flag[0] for flag in flags]
         # Those of an older release.
-        others = [] if is_whole else self._kind.native.flags_under(self._labelvalues)
+        others = [] if is_whole else self._flags_under_prefix()
         others = [flag for flag in others if flag[0] not in ours]
         if self._given or (any(flag[2] for flag in others) and True not in states):
             self._choose(ours[self._value])
         if not is_whole:
             for labels, _, _ in others:
-                self._kind.native.remove(labels)
+                self._remove_flag(labels)
             self._tidy()
 
     def _owner_of(self, series: list[str]) -> Labels:

@@ -45,6 +45,7 @@ class Options:
     group: int | None = None
     max_size: int | None = None
     private_texts: bool = False
+    share_entries: bool = False
 
     def open(self, name: str | None) -> _native.Segment:
         if name and self.owner is None and os.geteuid() == 0:
@@ -57,9 +58,12 @@ class Options:
         return self._open_for(name, self.owner)
 
     def _open_for(self, name: str | None, owner: int | None) -> _native.Segment:
-        return _native.Segment(
+        segment = _native.Segment(
             name, self.mode, owner, self.group, self.max_size, self.private_texts
         )
+        if self.share_entries:
+            segment.share_entries()
+        return segment
 
 
 def options(
@@ -78,6 +82,7 @@ def options(
         _number("group", _gid(group), 32),
         _number("max_size", _bytes(size) if isinstance(size, str) else size, 64),
         _private_texts(private_texts),
+        _flag("SHMSTAT_SHARE_ENTRIES"),
     )
 
 
@@ -86,9 +91,13 @@ def _private_texts(given: object) -> bool:
         return given
     if given is not None:
         raise TypeError(f"private_texts must be a bool, not {type(given).__name__}")
-    text = os.environ.get("SHMSTAT_PRIVATE_TEXTS", "")
+    return _flag("SHMSTAT_PRIVATE_TEXTS")
+
+
+def _flag(variable: str) -> bool:
+    text = os.environ.get(variable, "")
     if text not in ("", "0", "1"):
-        raise ValueError(f"SHMSTAT_PRIVATE_TEXTS must be 0 or 1, not {text!r}")
+        raise ValueError(f"{variable} must be 0 or 1, not {text!r}")
     return text == "1"
 
 

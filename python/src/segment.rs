@@ -73,6 +73,10 @@ impl Segment {
         self.segment.attach_id().map(drop).map_err(error::writing)
     }
 
+    fn share_entries(&self) {
+        self.segment.share_entries();
+    }
+
     fn is_unlinked(&self) -> bool {
         self.segment.is_unlinked()
     }

@@ -1,10 +1,13 @@
 """What a process keeps, when label values come without end."""
 
+import os
+import subprocess
+import sys
 import weakref
 
 import pytest
 
-from shmstat import Counter, Enum
+from shmstat import Counter, Enum, Info, _flag_index
 from shmstat.otel import MeterProvider, _streams
 from support import in_killed_worker, scrape
 
@@ -77,3 +80,71 @@ def test_an_instrument_keeps_no_long_attributes(registry):
     stream = _streams._streams["floods"]
     assert (len(stream._by_labels), len(stream._by_attributes)) == (1, 1)
     provider.shutdown()
+
+
+class CountingSearches:
+    def __init__(self, native):
+        self.native, self.searches = native, 0
+
+    def __getattr__(self, name):
+        self.searches += name == "flags_under"
+        return getattr(self.native, name)
+
+
+@pytest.fixture
+def one_burst(monkeypatch):
+    """However slow the machine is."""
+    monkeypatch.setattr(_flag_index, "_GAP", 1e9)
+    monkeypatch.setattr(_flag_index, "_LIFETIME", 1e9)
+
+
+def test_many_children_of_an_enum_do_not_each_search_it(registry, one_burst):
+    states = Enum("e", "h", ["a"], states=["on", "off"], registry=registry)
+    counting = states._kind.native = CountingSearches(states._kind.native)
+    for number in range(1500):
+        states.labels(number).state("off")
+    assert 0 < counting.searches < 700
+    assert sum(value for name, value in scrape(registry).items() if "e=off" in name) == 1500
+
+
+def test_in_a_burst_the_last_info_still_wins_over_another_process(registry, one_burst):
+    info = Info("build", "h", ["a"], registry=registry)
+    for number in range(1200):
+        info.labels(number).info({"v": "1"})
+    counting = info._kind.native = CountingSearches(info._kind.native)
+
+    def change_twice():
+        for number in (0, 1):
+            info.labels(number).info({"v": "2"})
+            info.labels(number).info({"v": "3"})
+
+    in_killed_worker(change_twice)
+    info.labels(0).info({"v": "1"})
+    info.labels(1).info({"v": "4"})
+    assert counting.searches == 0
+    shown = scrape(registry)
+    assert len(shown) == 1200
+    assert {"build_info{a=0,v=1}", "build_info{a=1,v=4}"} <= shown.keys()
+
+
+def test_threads_can_share_their_entries(tmp_path):
+    code = """
+import os, threading, shmstat
+latency = shmstat.Histogram("latency", "h", ["a"])
+children, turn, end = [latency.labels(n) for n in range(200)], threading.Lock(), threading.Barrier(100)
+def work():
+    with turn:
+        for child in children:
+            child.observe(1)
+    end.wait()
+threads = [threading.Thread(target=work) for _ in range(100)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(shmstat.REGISTRY.get_sample_value("latency_count", {"a": "7"}))
+"""
+    sizes = []
+    for shares in "01":
+        segment = tmp_path / shares
+        env = {**os.environ, "SHMSTAT_SEGMENT": str(segment), "SHMSTAT_SHARE_ENTRIES": shares}
+        assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"100.0\n"
+        sizes.append(segment.stat().st_size)
+    assert sizes[0] - sizes[1] > 90 * 200 * 288
