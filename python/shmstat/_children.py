@@ -155,9 +155,12 @@ class MetricBase(Declared):
     def _pop(self, values: Labels) -> Any:
         child = self._children.pop(values, None)
         if child is not None:
-            self._long -= _weight(values)
-            self._unindex_child(values)
+            self._let_go(values)
         return child
+
+    def _let_go(self, values: Labels) -> None:
+        self._long -= _weight(values)
+        self._unindex_child(values)
 
     def _dismiss(self) -> None:
         """Called on a child that has been removed."""
@@ -202,9 +205,7 @@ class MetricBase(Declared):
     def _drop_newest(self) -> None:
         """So a flood of label values takes one place, and leaves the others theirs."""
         with contextlib.suppress(KeyError):
-            values, _ = self._children.popitem()
-            self._long -= _weight(values)
-            self._unindex_child(values)
+            self._let_go(self._children.popitem()[0])
 
     def _prune(self) -> set[Labels]:
         """Lets go of the children whose series another process has removed, and returns those."""

@@ -48,7 +48,7 @@ class FlagIndex:
         if known is None:
             found = kind.flags_under(prefix)
         else:
-            ours = [kind.flag(labels) for labels in known if labels[: len(prefix)] == prefix]
+            ours = kind.flags([labels for labels in known if labels[: len(prefix)] == prefix])
             found = [flag for flag in ours if flag[2] is not None]
         self._searched_at = time.monotonic()
         return found

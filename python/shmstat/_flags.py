@@ -60,9 +60,8 @@ class _Flags(MetricBase):
         self._kind.native.remove(labels)
         _flag_index.of(self._kind).discard(labels, len(self._prefix()))
 
-    def _choose(self, labels: list[str]) -> int:
-        """Returns its turn."""
-        flags = self._flags()
+    def _choose(self, labels: list[str], flags: "list[Flag]") -> int:
+        """Returns its turn. `flags` have just been read."""
         turn = _last_turn(flags)
         is_chosen = [flag[0] for flag in flags if flag[2]] == [labels] and _current(flags) == labels
         if unseen := self._unseen_turn():
@@ -148,7 +147,7 @@ class Info(_Flags):
         pairs = sorted((clean(str(name)), clean(str(value))) for name, value in self._value.items())
         labels = self._prefix() + _flatten(pairs)
         for _ in range(_TRIES):
-            turn = self._choose(labels)
+            turn = self._choose(labels, self._flags())
             flags = sorted(self._flags(), key=lambda flag: (flag[1], bool(flag[2])))
             # Otherwise the metric had no room for one more series, and the oldest must make way.
             has_landed = _last_turn(flags) >= turn
@@ -219,7 +218,7 @@ class Enum(_Flags):
         self._publish()
 
     def _flags(self) -> "list[Flag]":
-        return [self._kind.native.flag(self._series(state)) for state in self._states]
+        return self._kind.native.flags([self._series(state) for state in self._states])
 
     def _prefix(self) -> list[str]:
         return list(self._labelvalues)
@@ -238,7 +237,7 @@ class Enum(_Flags):
         others = [] if is_whole else self._flags_under_prefix()
         others = [flag for flag in others if flag[0] not in ours]
         if self._given or (any(flag[2] for flag in others) and True not in states):
-            self._choose(ours[self._value])
+            self._choose(ours[self._value], flags)
         if not is_whole:
             for labels, _, _ in others:
                 self._remove_flag(labels)

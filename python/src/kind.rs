@@ -1,6 +1,6 @@
 //! One metric's kind: its place in a segment, and what is done to its series by their labels.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock, Weak};
 
 use pyo3::prelude::*;
@@ -157,8 +157,24 @@ impl Kind {
         });
     }
 
-    fn flag(&self, py: Python, labels: Vec<String>) -> PyResult<Flag> {
-        Ok(self.series(py, &labels)?.map_or((labels, 0, None), flag))
+    /// One for each of `series`, whether or not it exists.
+    fn flags(&self, py: Python, series: Vec<Vec<String>>) -> PyResult<Vec<Flag>> {
+        let lists = Vec::from_iter(series.iter().map(|labels| borrowed(labels)));
+        let lists = Vec::from_iter(lists.iter().map(Vec::as_slice));
+        let kind = self
+            .with_place(py, |segment, _| segment.reader.kind_among(&self.definition.name, &lists));
+        let found = kind
+            .transpose()
+            .map_err(error::reading)?
+            .flatten()
+            .into_iter()
+            .flat_map(|kind| kind.series);
+        let found =
+            HashMap::<_, _>::from_iter(found.map(|series| (series.labels.clone(), flag(series))));
+        Ok(series
+            .into_iter()
+            .map(|labels| found.get(&labels).cloned().unwrap_or((labels, 0, None)))
+            .collect())
     }
 
     fn flags_under(&self, py: Python, prefix: Vec<String>) -> PyResult<Vec<Flag>> {

@@ -23,7 +23,7 @@ impl Reader {
         labels: &[(&str, &str)],
     ) -> Result<Option<SeriesReading>, Error> {
         // One series at most is read for the definition.
-        let query = Query { labels: Some(&[]), ..Query::default() };
+        let query = Query { labels: Some(&[&[]]), ..Query::default() };
         let Some(KindSnapshot { definition, .. }) = self.query(kind, query)? else {
             return Ok(None);
         };
@@ -43,7 +43,14 @@ impl Reader {
         shares: bool,
     ) -> Result<Option<SeriesReading>, Error> {
         let read = |labels: Option<&[&str]>| {
-            self.query(kind, Query { labels, shares, ..Query::default() })
+            self.query(
+                kind,
+                Query {
+                    labels: labels.as_ref().map(std::slice::from_ref),
+                    shares,
+                    ..Query::default()
+                },
+            )
         };
         let is_missed = |found: &Option<KindSnapshot>| {
             found.as_ref().is_some_and(|kind| kind.definition.free_labels && kind.series.is_empty())

@@ -266,6 +266,16 @@ impl Reader {
         self.query(name, Query { matching: labels, ..Query::default() })
     }
 
+    /// The same with only these few series. It takes as long as reading one.
+    #[doc(hidden)]
+    pub fn kind_among(
+        &self,
+        name: &str,
+        series: &[&[&str]],
+    ) -> Result<Option<KindSnapshot>, Error> {
+        self.query(name, Query { labels: Some(series), ..Query::default() })
+    }
+
     /// About how many series a kind has, at a cost that does not depend on that.
     #[doc(hidden)]
     pub fn series_count(&self, name: &str) -> Result<usize, Error> {

@@ -30,7 +30,7 @@ fn a_fold_changes_no_total_of_a_series_read_alone() {
     let segment = Segment::new();
     let folder = segment.attach();
     segment.dead_worker(&pair(), &["a", "b"], 1);
-    let only = Query { labels: Some(&["b"]), ..Query::default() };
+    let only = Query { labels: Some(&[&["b"]]), ..Query::default() };
     race()
         .thread(fold(folder))
         .thread(move || segment.read_with(only, |series| values(&series.total)))

@@ -2,6 +2,8 @@
 //!
 //! A kind's index is of whole keys. So unless every label is given, each key has to be looked at.
 
+use std::collections::BTreeSet;
+
 use crate::counts::schema::Version;
 use crate::memory::access::{Budget, View};
 use crate::memory::word::{Word, Words, pack};
@@ -13,10 +15,8 @@ use crate::sets::set::Set;
 
 /// The series of one definition that have some labels.
 pub(crate) enum Filter {
-    /// None can.
-    Nothing,
-    /// The one with this key.
-    Key(Vec<u8>),
+    /// Those with one of these keys.
+    Keys(Vec<Vec<u8>>),
     /// Those with each of these values at its position.
     Values(Vec<(usize, Piece)>),
     /// Those with each of these names and values among their free labels.
@@ -24,12 +24,17 @@ pub(crate) enum Filter {
 }
 
 impl Filter {
-    /// For the series with exactly these label values.
-    pub fn exactly(version: &Version, values: &[&str]) -> Self {
+    const NOTHING: Self = Self::Keys(Vec::new());
+
+    /// For the series whose label values are exactly one of `series`.
+    pub fn exactly(version: &Version, series: &[&[&str]]) -> Self {
         let mut key = Key::default();
-        key.restart(version.label_set);
-        values.iter().for_each(|value| key.push(value));
-        key.finish(&version.definition).map_or(Self::Nothing, |key| Self::Key(key.into()))
+        let spell = |values: &&[&str]| {
+            key.restart(version.label_set);
+            values.iter().for_each(|value| key.push(value));
+            key.finish(&version.definition).map(Vec::from)
+        };
+        Self::Keys(series.iter().filter_map(spell).collect())
     }
 
     /// For the series that have all of these labels, of which there is at least one.
@@ -37,28 +42,31 @@ impl Filter {
         let names = &version.definition.labels;
         if version.definition.free_labels {
             let pairs = labels.iter().map(|&(name, value)| Piece::of(&[name, value]));
-            return pairs.collect::<Option<_>>().map_or(Self::Nothing, Self::Pairs);
+            return pairs.collect::<Option<_>>().map_or(Self::NOTHING, Self::Pairs);
         }
         let mut values = vec![None; names.len()];
         for &(name, value) in labels {
             match names.iter().position(|known| known == name) {
                 Some(at) if *values[at].get_or_insert(value) == value => {}
-                _ => return Self::Nothing,
+                _ => return Self::NOTHING,
             }
         }
         if let Some(all) = values.iter().copied().collect::<Option<Vec<_>>>() {
-            return Self::exactly(version, &all);
+            return Self::exactly(version, &[&all]);
         }
         let given = values.iter().enumerate().filter_map(|(at, &value)| Some((at, value?)));
         let given = given.map(|(at, value)| Some((at, Piece::of(&[value])?)));
-        given.collect::<Option<_>>().map_or(Self::Nothing, Self::Values)
+        given.collect::<Option<_>>().map_or(Self::NOTHING, Self::Values)
     }
 
     /// The ids of the series that pass, rising. By the time that they are read, they may be others'.
     pub fn ids(&self, view: View, series: Set, budget: &mut Budget) -> Result<Vec<usize>> {
         match self {
-            Self::Nothing => Ok(Vec::new()),
-            Self::Key(key) => Ok(Vec::from_iter(series.find(key)?.map(|seen| seen.member.id()))),
+            Self::Keys(keys) => {
+                let found = keys.iter().filter_map(|key| series.find(key).transpose());
+                let ids = found.map(|seen| Ok(seen?.member.id())).collect::<Result<BTreeSet<_>>>();
+                Ok(Vec::from_iter(ids?))
+            }
             Self::Values(values) => search(
                 view,
                 series,
@@ -75,8 +83,9 @@ impl Filter {
     /// Whether a key of the definition's label set passes. It may be garbage.
     pub fn passes(&self, key: Words, bytes: usize) -> bool {
         match self {
-            Self::Nothing => false,
-            Self::Key(whole) => bytes == whole.len() && key.values().eq(pack(whole)),
+            Self::Keys(keys) => {
+                keys.iter().any(|it| bytes == it.len() && key.values().eq(pack(it)))
+            }
             Self::Values(values) => has_values(key, bytes, values),
             Self::Pairs(pairs) => has_pairs(key, bytes, pairs),
         }

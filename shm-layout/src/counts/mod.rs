@@ -1,5 +1,6 @@
 //! What has happened: kinds, the entries that threads write, and the totals that readers add up.
 
+mod adding;
 pub(crate) mod copies;
 pub(crate) mod directory;
 pub mod entry;

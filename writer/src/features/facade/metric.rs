@@ -222,13 +222,13 @@ impl Metric {
     /// The definition that readers show for the kind called `name`.
     fn shown(&self, name: &str) -> Option<Definition> {
         // An odd number of free labels names no series, so none is read.
-        Some(self.read(name, Query { labels: Some(&[""]), ..Query::default() })?.definition)
+        Some(self.read(name, Query { labels: Some(&[&[""]]), ..Query::default() })?.definition)
     }
 
     /// What this process has added so far to the counter with `labels`.
     pub fn own_count(&self, labels: &[&str]) -> Option<u64> {
         let query = Query {
-            labels: Some(labels),
+            labels: Some(&[labels]),
             shares: true,
             ignores_restarts: true,
             ..Query::default()
