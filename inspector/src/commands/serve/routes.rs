@@ -70,7 +70,7 @@ impl Routes {
     }
 
     /// A page that was read after this call began. Requests that wait together share one, so however
-    /// many there are, each waits for two readings at most.
+    /// many there are, each waits for two readings at most, and one of each other form.
     async fn page(&self, wire: Wire, gzip: bool) -> io::Result<Bytes> {
         let asked = Instant::now();
         let last = Arc::clone(self.last.lock().await.entry((wire, gzip)).or_default());
