@@ -43,6 +43,12 @@ struct Cli {
     command: commands::Command,
 }
 
+/// The commands and their options, from which the man pages are made.
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs a command line, of which the first word is the program's name, and returns its exit status:
 /// 0 for success, 1 for a failure, 2 for a mistake in the arguments. The command `run` returns
 /// that of its child, and leaves the calling thread's signals blocked.

@@ -94,7 +94,7 @@ pub fn count(count: usize, one: &str, many: &str) -> String {
 /// Parses an argument such as `500ms`, `1m30s` or `2.5` (seconds). For clap's `value_parser`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // Adding a much longer one to an `Instant` would panic.
-    const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
+    const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::units;
 
-const DAY: Duration = Duration::from_hours(24);
+const DAY: Duration = Duration::from_secs(24 * 3600);
 /// In seconds.
 pub const ROUND_STEPS: [u64; 18] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400];
@@ -84,7 +84,7 @@ impl Period {
     pub fn round_step(self, most: u32, grain: Duration) -> Duration {
         let least = grain.max(self.length() / most);
         let mut steps = ROUND_STEPS.into_iter().map(Duration::from_secs);
-        let in_days = || Duration::from_hours(24 * least.as_secs().div_ceil(DAY.as_secs()));
+        let in_days = || Duration::from_secs(least.as_secs().next_multiple_of(DAY.as_secs()));
         steps.find(|&step| step >= least).unwrap_or_else(in_days)
     }
 

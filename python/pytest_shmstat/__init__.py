@@ -11,6 +11,12 @@ from pathlib import Path
 import pytest
 
 
+def _is_supported() -> bool:
+    from shmstat._platform import IS_SUPPORTED
+
+    return IS_SUPPORTED
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("shmstat").addoption(
         "--shmstat",
@@ -22,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 # Before any conftest, and before plugins that import the application, as pytest-django does.
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    if early_config.known_args_namespace.shmstat:
+    if early_config.known_args_namespace.shmstat and _is_supported():
         import shmstat
 
         shmstat.install(compat="strict")
@@ -34,7 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 @pytest.fixture(autouse=True)
 def _shmstat_isolation(request: pytest.FixtureRequest) -> Iterator[None]:
     """It follows the fixtures of wider scope, so what those declare and record stays."""
-    if not request.config.getoption("shmstat"):
+    if not (request.config.getoption("shmstat") and _is_supported()):
         yield
         return
     from shmstat import _isolation
@@ -46,10 +52,12 @@ def _shmstat_isolation(request: pytest.FixtureRequest) -> Iterator[None]:
 @pytest.fixture
 def shmstat_segment() -> Iterator[Path]:
     """The path of an empty segment, which this test and the processes that it starts record to."""
-    from shmstat import _isolation
+    if not _is_supported():
+        pytest.skip("there are no segments on this platform")
+    from shmstat import _isolation, _native
 
     with (
-        tempfile.TemporaryDirectory(dir="/dev/shm", prefix="shmstat-test-") as folder,
+        tempfile.TemporaryDirectory(dir=_native.SEGMENT_DIRECTORY, prefix="shmstat-test-") as folder,
         _isolation.isolated(f"{folder}/segment"),
     ):
         yield Path(folder, "segment")

@@ -24,7 +24,10 @@ of all. `activity`, `wait`, `progress` and the middleware show what each worker 
 # _requests, _wsgi, _asgi         the middleware; _routes names a request's route
 # _hooks, _instrument             hooks into other libraries; applying them all
 # _install, _isolation            taking prometheus_client's place; undoing what a test records
+# _platform, _fallback            where shmstat runs; what the package is anywhere else
 # otel                            OpenTelemetry's metrics API; only its users import it
+
+from typing import TYPE_CHECKING
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -46,33 +49,38 @@ from prometheus_client import (
     write_to_textfile,
 )
 
-from . import _deaths as _deaths
-from . import _hooks, _segment, multiprocess
-from ._asgi import ASGIMiddleware
-from ._collect import snapshot
 from ._exponential import EXPONENTIAL
-from ._exposition import (
-    MetricsHandler,
-    generate_latest,
-    make_asgi_app,
-    make_wsgi_app,
-    start_http_server,
-    start_wsgi_server,
-)
-from ._flags import Enum, Info
-from ._gauge import Gauge
-from ._install import install
-from ._instrument import instrument
-from ._metrics import Counter, Histogram, Summary
-from ._native import __version__ as __version__
 from ._peer import CONTENT_TYPE_PLAIN_0_0_4, CONTENT_TYPE_PLAIN_1_0_0
-from ._segment import mark_orderly_exit, set_role
-from ._segment import open as open
-from ._state import activity, progress, set_attribute, set_route, set_state, wait
-from ._wsgi import WSGIMiddleware
+from ._platform import IS_SUPPORTED
 
-_hooks.hook_deaths()
-_segment.followers.append(lambda _segment, _carry: _hooks.hook_deaths())
+if TYPE_CHECKING or IS_SUPPORTED:
+    from . import _deaths as _deaths
+    from . import _hooks, _segment, multiprocess
+    from ._asgi import ASGIMiddleware
+    from ._collect import snapshot
+    from ._exposition import (
+        MetricsHandler,
+        generate_latest,
+        make_asgi_app,
+        make_wsgi_app,
+        start_http_server,
+        start_wsgi_server,
+    )
+    from ._flags import Enum, Info
+    from ._gauge import Gauge
+    from ._install import install
+    from ._instrument import instrument
+    from ._metrics import Counter, Histogram, Summary
+    from ._native import __version__ as __version__
+    from ._segment import mark_orderly_exit, set_role
+    from ._segment import open as open
+    from ._state import activity, progress, set_attribute, set_route, set_state, wait
+    from ._wsgi import WSGIMiddleware
+
+    _hooks.hook_deaths()
+    _segment.followers.append(lambda _segment, _carry: _hooks.hook_deaths())
+else:
+    from ._fallback import *  # noqa: F403
 
 # Without `open`, so that `import *` does not hide the built-in.
 __all__ = [

@@ -3,10 +3,14 @@
 import signal
 import sys
 
-from . import _native
+from ._platform import IS_SUPPORTED, NEEDS
 
 
 def main() -> None:
+    if not IS_SUPPORTED:
+        sys.exit(NEEDS)
+    from . import _native
+
     # Python's handler only leaves a note for Python code, and none runs until the command ends.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -39,7 +39,7 @@ def open_named(name: str, options: Options, is_first: bool) -> _native.Segment:
     if not os.path.isdir(folder):
         raise FileNotFoundError(f"{folder} does not exist")
     segment = options.open(name)
-    if not _native.is_in_memory(folder):
+    if _native.is_needlessly_on_disk(folder):
         warn_once(
             f"{folder} is on a disk, where writeback can stall the workers; "
             "keep the segment on a memory file system, such as /dev/shm or /run"
@@ -87,7 +87,7 @@ def readers(name: str, opened: dict[str, _native.Reader]) -> list[_native.Reader
 def _stand_ins(name: str) -> tuple[str, str]:
     path, user = path_of(name), str(os.geteuid())
     digest = hashlib.blake2s(os.fsencode(path), digest_size=8).hexdigest()
-    return _beside(path, user), _beside(f"/dev/shm/shmstat-{digest}", user)
+    return _beside(path, user), _beside(f"{_native.SEGMENT_DIRECTORY}/shmstat-{digest}", user)
 
 
 def _beside(path: str, user: str) -> str:

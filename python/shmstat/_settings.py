@@ -33,7 +33,7 @@ def absolute(name: str | os.PathLike[str]) -> str:
 
 
 def folder_of(name: str) -> str:
-    return os.path.dirname(name) or "/dev/shm"
+    return os.path.dirname(name) or _native.SEGMENT_DIRECTORY
 
 
 @dataclass(frozen=True)

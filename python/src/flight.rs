@@ -34,14 +34,18 @@ struct State {
 }
 
 fn peak_bytes() -> u64 {
+    // A thread has its process's peak, and is cheaper to ask about.
+    #[cfg(target_os = "linux")]
+    const WHO: i32 = libc::RUSAGE_THREAD;
+    #[cfg(not(target_os = "linux"))]
+    const WHO: i32 = libc::RUSAGE_SELF;
     let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: the buffer is of the right type, and is valid as zeroes if the call fails.
     let usage = unsafe {
-        // A thread has its process's peak, and is cheaper to ask about.
-        libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr());
+        libc::getrusage(WHO, usage.as_mut_ptr());
         usage.assume_init()
     };
-    usage.ru_maxrss as u64 * 1024
+    usage.ru_maxrss as u64 * if cfg!(target_os = "macos") { 1 } else { 1024 }
 }
 
 impl Flight {

@@ -16,6 +16,13 @@
 //! | `tracker`, `work`, `flight` | The current request or task; one of those; all that are open |
 //! | `statements`, `sql`, `peers` | Counts by statement; its text; waits by host or command |
 //! | `cell`, `error` | What those share |
+//!
+//! Where shmstat does not run, this crate is empty and the package does without it.
+#![cfg(all(
+    any(target_os = "linux", target_os = "macos", target_os = "freebsd"),
+    target_pointer_width = "64",
+    target_endian = "little"
+))]
 
 mod carry;
 mod cell;
@@ -53,7 +60,7 @@ mod _native {
         epoch::{Watch, begin_epoch, epoch},
         kind::Kind,
         reading::{Reader, Reading},
-        segment::{Segment, is_in_memory},
+        segment::{Segment, is_needlessly_on_disk},
         series::Series,
         shortcuts::add_shortcut,
         state::{Guard, TaskSlot, set_attribute, set_state},
@@ -83,6 +90,7 @@ mod _native {
         // PyO3 would make this at the first error, under a lock that a fork could catch held.
         module.py().get_type::<pyo3::panic::PanicException>();
         crate::epoch::follow_forks();
+        module.add("SEGMENT_DIRECTORY", shmstat_layout::sys::SEGMENT_DIRECTORY)?;
         module.add("LARGEST_AMOUNT", crate::target::LARGEST_AMOUNT)?;
         module.add("POWERS_OF_TWO", crate::tally::powers_of_two())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))

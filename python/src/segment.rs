@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
 use pyo3::prelude::*;
 use shmstat::reader::prometheus::python::{self, VALUE, WORKERS};
 use shmstat::reader::{ExitCause, SnapshotOptions};
@@ -22,7 +21,6 @@ const SLOTS: u32 = 16_384;
 const MOST_CACHED_NAMES: usize = 4096;
 /// Beyond this many workers' names, those that nobody has any more are removed.
 const MOST_WORKER_NAMES: usize = 1024;
-const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
 
 #[pyclass(frozen, module = "shmstat._native")]
 pub struct Segment {
@@ -201,7 +199,15 @@ impl<T> Names<T> {
     }
 }
 
+/// Whether `path` is on a disk, though the system has a file system in memory to offer.
 #[pyfunction]
-pub fn is_in_memory(path: PathBuf) -> bool {
-    statfs(&path).is_ok_and(|found| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&found.filesystem_type()))
+pub fn is_needlessly_on_disk(_path: PathBuf) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
+        const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
+        !statfs(&_path).is_ok_and(|it| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&it.filesystem_type()))
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }

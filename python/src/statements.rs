@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use pyo3::prelude::*;
 use shmstat::{Definition, DynamicHandle, Field};
+use shmstat_layout::model::compat::cut;
 
 use crate::sql::{Dialect, normalise};
 use crate::state::Guard;
@@ -71,7 +72,7 @@ impl Statements {
         let statement = Arc::new(Statement {
             system,
             id: format!("{:016x}", fnv(&text)),
-            text: text[..text.floor_char_boundary(MOST_TEXT_BYTES)].into(),
+            text: cut(text, MOST_TEXT_BYTES).into(),
             wait: WAITS.into_iter().find(is_verb).unwrap_or("db:query"),
             handle: self.handle.clone(),
         });

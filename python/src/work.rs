@@ -54,8 +54,7 @@ pub fn this_thread() -> u64 {
 fn thread_id() -> u32 {
     thread_local!(static KNOWN: Cell<(u64, u32)> = const { Cell::new((0, 0)) });
     if KNOWN.get().0 != epoch() {
-        // SAFETY: it takes no argument.
-        KNOWN.set((epoch(), unsafe { libc::syscall(libc::SYS_gettid) } as u32));
+        KNOWN.set((epoch(), shmstat_layout::sys::thread_id()));
     }
     KNOWN.get().1
 }

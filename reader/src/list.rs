@@ -4,10 +4,13 @@ use std::io;
 
 use shmstat_layout::sys::{Access, Location, OpenError, SEGMENT_DIRECTORY, SegmentFile};
 
-/// The names of the segments under `/dev/shm`, sorted. It includes those that are damaged or too
+/// The names of the segments under `/dev/shm`, or `/tmp` on macOS and FreeBSD, sorted. It includes those that are damaged or too
 /// new, but not files that this user may not read, since nothing tells what those are.
 pub fn list() -> io::Result<Vec<String>> {
     let mut names = Vec::new();
+    if shmstat_layout::sys::IS_INERT {
+        return Ok(names);
+    }
     for entry in std::fs::read_dir(SEGMENT_DIRECTORY)? {
         let name = entry?.file_name();
         let opened =

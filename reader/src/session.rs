@@ -1,9 +1,6 @@
 //! One reading of a segment: what the layout finds, as snapshot types.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::SystemTime;
 
 use shmstat_layout::counts::exemplar::{self, ExemplarData};
@@ -20,7 +17,7 @@ use shmstat_layout::sets::names::{self, NameId};
 use shmstat_layout::state::departed::Departed;
 use shmstat_layout::state::departure::{self, Census};
 use shmstat_layout::state::slot::SlotData;
-use shmstat_layout::sys::{self, Probe, system_time};
+use shmstat_layout::sys::{self, Probe, WaitStatus, system_time};
 
 use shmstat_layout::memory::header;
 use shmstat_layout::state::{lookup, upgrade};
@@ -259,7 +256,7 @@ impl<'a> Session<'a> {
         }
         let folded_at = Some(noticed_at).filter(|&at| at != 0);
         let noticed_at = notes.gone_at.or(notes.failed_at).into_iter().chain(folded_at).min();
-        let status = notes.status.map(ExitStatus::from_raw);
+        let status = notes.status.map(WaitStatus);
         let unnoted = if orderly_at != 0 { ExitCause::Exit } else { cause };
         let requests = requests.into_iter().map(|slot| self.slot(slot, clock, Some(&notes)));
         let requests: Vec<_> = requests.collect::<Result<_>>()?;
@@ -355,7 +352,7 @@ fn life_of(known: &mut HashMap<AttachId, Life>, probe: &mut Probe, process: Atta
 
 fn segment_info(extent: &FileExtent, census: &Census) -> Result<SegmentInfo> {
     let (file, geometry, header) = (extent.file, extent.file.geometry(), extent.file.header());
-    let metadata = file.location().and_then(|_| extent.descriptor.as_ref()?.metadata().ok());
+    let [mode, owner, group] = file.permissions().map_or([None; 3], |all| all.map(Some));
     let mut processes =
         Vec::from_iter(census.slots.iter().map(|slot| (slot.process, slot.identity)));
     processes.dedup_by_key(|&mut (process, _)| process);
@@ -378,9 +375,9 @@ fn segment_info(extent: &FileExtent, census: &Census) -> Result<SegmentInfo> {
         max_slots: geometry.slots as u32,
         activity_bytes: geometry.activity_bytes as u32,
         processes: census.processes as u32,
-        mode: metadata.as_ref().map(|metadata| metadata.mode() & 0o777),
-        owner: metadata.as_ref().map(MetadataExt::uid),
-        group: metadata.as_ref().map(MetadataExt::gid),
+        mode,
+        owner,
+        group,
         backend: if is_portable { Backend::Portable } else { Backend::Linux },
         unconfirmed_exits: census.unconfirmed as u32,
         outdated_processes: outdated.count() as u32,

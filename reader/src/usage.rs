@@ -5,9 +5,7 @@
 //! it is alive then, the pid was its own throughout.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -39,7 +37,8 @@ impl Reader {
     /// [attach id](crate::Process::attach_id).
     ///
     /// Those are the processes of this pid namespace, and those of the namespaces below it that
-    /// this user may inspect, as root may a container's. The rest are left out.
+    /// this user may inspect, as root may a container's. The rest are left out, and so are all
+    /// on other systems than Linux.
     ///
     /// ```no_run
     /// let reader = shmstat_reader::Reader::open("shop")?;
@@ -84,10 +83,19 @@ fn find(mut wanted: HashSet<Name>) -> HashMap<Name, Usage> {
     found
 }
 
+#[cfg(not(unix))]
+fn inspect_if_in(_: &Path, _: &HashSet<u64>) -> Option<(Name, Usage)> {
+    None
+}
+
+#[cfg(unix)]
 fn inspect_if_in(directory: &Path, namespaces: &HashSet<u64>) -> Option<(Name, Usage)> {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::MetadataExt;
+
     directory.file_name()?.to_str()?.parse::<u32>().ok()?;
     // Through an open directory every file is of one process, even if its pid is reused.
-    let open = File::open(directory).ok()?;
+    let open = fs::File::open(directory).ok()?;
     let directory = Path::new("/proc/self/fd").join(open.as_raw_fd().to_string());
     let namespace = fs::metadata(directory.join("ns/pid")).ok()?.ino();
     let (pid, usage) = namespaces.contains(&namespace).then(|| inspect(&directory))??;

@@ -21,9 +21,6 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
-compile_error!("shmstat runs only on 64-bit little-endian Linux");
-
 pub mod counts;
 pub mod memory;
 pub mod model;
@@ -32,5 +29,5 @@ pub mod reclaim;
 pub mod sets;
 mod space;
 pub mod state;
-#[cfg(all(target_os = "linux", not(loom)))]
+#[cfg(not(loom))]
 pub mod sys;

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
+use shmstat_layout::model::compat::push_mut;
 use shmstat_reader::{Moment, ProfileRow, TaskPhase};
 
 use super::profile::filter::Filter;
@@ -86,7 +87,7 @@ impl Args {
             _ => {
                 let (mut all, mut slots) = (Vec::new(), 0);
                 self.each(recording, |shown| {
-                    slots += all.push_mut(shown).moment.slots.len();
+                    slots += push_mut(&mut all, shown).moment.slots.len();
                     ensure!(
                         slots <= MOST_ROWS,
                         "that is over {MOST_ROWS} rows; choose a shorter time, or use --json"

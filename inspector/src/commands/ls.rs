@@ -4,12 +4,13 @@ use std::io::Write;
 
 use anyhow::Context;
 use serde_json::{Value as Json, json};
+use shmstat_layout::sys::SEGMENT_DIRECTORY;
 use shmstat_reader::{Error, Reader, Snapshot};
 
 use crate::table::{Column, Table};
 use crate::{json, source, text, units};
 
-/// List the segments under /dev/shm that you may read
+/// List the named segments that you may read
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON
@@ -19,7 +20,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> anyhow::Result<()> {
-        let names = shmstat_reader::list().context("cannot list /dev/shm")?;
+        let names = shmstat_reader::list().context(format!("cannot list {SEGMENT_DIRECTORY}"))?;
         let read = |name| Reader::open(name)?.snapshot_with(&source::without_kinds());
         let segments = names.iter().map(|name| (name.as_str(), read(name)));
         if self.json {
@@ -39,7 +40,9 @@ impl Args {
             }
         }
         if table.is_empty() {
-            text::warn("there are no segments under /dev/shm that this user may read");
+            text::warn(format_args!(
+                "there are no segments under {SEGMENT_DIRECTORY} that this user may read"
+            ));
             return Ok(());
         }
         Ok(table.write(out)?)

@@ -9,6 +9,7 @@ use crate::source::Source;
 use crate::top::{self, Host, Replay};
 use crate::window::Window;
 use crate::{select, source, units};
+use shmstat_layout::sys::SEGMENT_DIRECTORY;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -16,7 +17,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// Watch processes, statistics and waits, live or from a recording. When redirected, print one frame
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = format!("{}, or a recording [default: the only one under /dev/shm]", source::SEGMENT_HELP))]
+    #[arg(help = format!("{}, or a recording [default: the only one under {SEGMENT_DIRECTORY}]", source::SEGMENT_HELP))]
     name: Option<String>,
     /// The time between readings, at least 100ms [default: 1s; in a recording, what fits it in the chart]
     #[arg(long, value_name = "DURATION", value_parser = parse_interval)]
@@ -29,7 +30,9 @@ impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
         let name = match self.name {
             Some(name) => name,
-            None => only(shmstat_reader::list().context("cannot list /dev/shm")?)?,
+            None => {
+                only(shmstat_reader::list().context(format!("cannot list {SEGMENT_DIRECTORY}"))?)?
+            }
         };
         if (source::is_recording(&name) || self.window.is_given())
             && let Source::Recording(recording) = Source::open_for(&name, self.window)?
@@ -56,7 +59,7 @@ fn only(mut names: Vec<String>) -> Result<String> {
         bail!("name a segment; {}", select::choices("segments", names.iter().map(String::as_str)));
     }
     names.pop().context(
-        "there are no segments under /dev/shm that this user may read; give a path, or try `shmstat demo`",
+        "there are no segments under {SEGMENT_DIRECTORY} that this user may read; give a path, or try `shmstat demo`",
     )
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
+use shmstat_layout::model::compat::push_mut;
 use shmstat_reader::{BusySlot, ExitCause, Moment, Process, Profile, ProfileRow, Usage};
 
 use super::frames::{Doing, Sample, Slot, TermId};
@@ -81,7 +82,7 @@ impl Recording {
         let mut seen = Vec::from_iter(seen);
         seen.sort_by_key(|&(doing, count)| (std::cmp::Reverse(count), doing));
         for (doing, count) in seen {
-            let row = profile.rows.push_mut(self.row(doing)?);
+            let row = push_mut(&mut profile.rows, self.row(doing)?);
             (row.tally.samples, row.tally.seconds) = (count, count as f64);
         }
         let usage = rest.usage.into_iter().map(|(process, used)| {

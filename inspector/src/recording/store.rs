@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use serde::Serialize;
 use serde_json::Value as Json;
+use shmstat_layout::model::compat::cut;
+use shmstat_layout::model::compat::push_mut;
 use shmstat_reader::{
     Departure, ExitCause, KindSnapshot, Process, SeriesDifference, SeriesSnapshot, Snapshot, Usage,
 };
@@ -253,7 +255,7 @@ impl Adding<'_> {
                 continue;
             }
             let activity = slot.current_activity().and_then(|activity| {
-                let kept = &activity.text[..activity.text.floor_char_boundary(ACTIVITY_BYTES)];
+                let kept = cut(&activity.text, ACTIVITY_BYTES);
                 room = room.checked_sub(kept.len() + 2)?;
                 Some((kept.into(), activity.truncated || kept.len() < activity.text.len()))
             });
@@ -358,7 +360,7 @@ impl Adding<'_> {
         (kind.created_at, kind.reset_at, kind.extremes_reset_at) =
             (SystemTime::UNIX_EPOCH, None, None);
         kind.series_limit = kind.definition.series_limit;
-        let definition = alone.kinds.push_mut(kind).definition.clone();
+        let definition = push_mut(&mut alone.kinds, kind).definition.clone();
         let json = to_json(&alone)?;
         let id =
             term(self.database, json["kinds"].get(0).context("a kind was not written")?, self.now)?;

@@ -3,6 +3,8 @@
 //! `kind`, `field`, `values` and `text` spell out the format, `checksum` notices damage that
 //! leaves valid JSON, and `replace` puts a file in place.
 
+#[cfg(unix)]
+mod access;
 mod checksum;
 mod error;
 mod field;

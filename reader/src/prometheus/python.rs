@@ -11,6 +11,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
+use shmstat_layout::model::compat::cut;
 use shmstat_layout::model::limits::MAX_IDENTIFIER_BYTES;
 
 use crate::{
@@ -33,7 +34,7 @@ const TURN_PREFIX: &str = "shmstat_turn";
 /// One update makes a choice, so no kill and no reader can come in the middle of it.
 pub fn turn(exported_name: &str, shared: usize) -> Field {
     let mut name = format!("{TURN_PREFIX}{shared}_{exported_name}");
-    name.truncate(name.floor_char_boundary(MAX_IDENTIFIER_BYTES));
+    name.truncate(cut(&name, MAX_IDENTIFIER_BYTES).len());
     let help = "Rises with each change. The series with the greatest is the current one.";
     Field::gauge("turn", Combine::Max).outlives().exported_name(name).help(help)
 }

@@ -15,6 +15,7 @@ use crate::counts::pages;
 use crate::memory::access::Writer;
 use crate::memory::word::{Word, Words, clear, fence};
 use crate::memory::{optimistic, two_copy};
+use crate::model::compat::cold_path;
 use crate::model::fault::{Result, TRIES};
 use crate::model::merge::{LINK, Merge, Valid};
 use crate::model::shape::{RECORD, SINGLE_VALUE, Shape};
@@ -101,7 +102,7 @@ pub fn count_plus(count: u64, amount: u64) -> u64 {
     match count.checked_add(amount) {
         Some(sum) => sum,
         None => {
-            std::hint::cold_path();
+            cold_path();
             std::hint::black_box(u64::MAX)
         }
     }

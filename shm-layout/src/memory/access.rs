@@ -10,6 +10,7 @@ use crate::memory::header::{self, Geometry};
 use crate::memory::identity::Life;
 use crate::memory::shortage::Shortage;
 use crate::memory::word::{Word, Words};
+use crate::model::compat::cut;
 use crate::model::fault::{Fault, Result};
 use crate::model::limits::MAX_TEXT_BYTES;
 
@@ -219,8 +220,7 @@ pub struct Writer<'a> {
 impl Writer<'_> {
     /// A series' text as it is to be stored: cut to its limit, and sealed if need be.
     pub(crate) fn series_text(self, text: &str) -> Cow<'_, str> {
-        let (text, secrecy) =
-            (&text[..text.floor_char_boundary(MAX_TEXT_BYTES)], &self.geometry().secrecy);
+        let (text, secrecy) = (cut(text, MAX_TEXT_BYTES), &self.geometry().secrecy);
         if secrecy.is_plain() || text.is_empty() {
             return text.into();
         } else if secrecy.is_locked() {

@@ -4,6 +4,7 @@
 //! (base^(i-1), base^i], as in Prometheus. OpenTelemetry calls the same bucket `i - 1`. Negative values
 //! have buckets of their own, by magnitude, and one more bucket holds what is next to zero.
 
+use crate::model::compat::cold_path;
 use std::ops::RangeInclusive;
 
 /// The schemas that Prometheus knows.
@@ -113,7 +114,7 @@ impl Bucket {
         if value > ZERO_THRESHOLD {
             return Self::new(Side::Positive, below(value, schema));
         }
-        std::hint::cold_path();
+        cold_path();
         match value < -ZERO_THRESHOLD {
             true => Self::new(Side::Negative, below(-value, schema)),
             false => Self::ZERO,

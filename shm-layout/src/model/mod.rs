@@ -2,6 +2,7 @@
 //! nothing here touches shared memory.
 
 pub(crate) mod codec;
+pub mod compat;
 pub mod definition;
 pub mod distribution;
 pub(crate) mod encoding;

@@ -6,8 +6,9 @@
 
 use crate::memory::two_copy;
 use crate::memory::word::{Word, Words, pack, words_for};
+use crate::model::compat::cut;
 use crate::model::fault::Result;
-use crate::state::text::{TextPair, cut};
+use crate::state::text::TextPair;
 
 /// The longest name of an attribute, in bytes.
 pub const NAME_BYTES: usize = 24;

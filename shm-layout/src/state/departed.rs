@@ -9,6 +9,7 @@ use crate::memory::access::View;
 use crate::memory::header::DEPARTURE_CELL_WORDS as CELL_WORDS;
 use crate::memory::identity::Identity;
 use crate::model::codec::{Decoder, Encoder};
+use crate::model::compat::cut;
 use crate::model::exit_cause::ExitCause;
 use crate::model::fault::Result;
 use crate::sets::names::{self, NameId, TOOL_ROLE};
@@ -91,7 +92,7 @@ pub(crate) fn encode(mut departed: Departed) -> Vec<u8> {
     if let Some(activity) =
         departed.slot.activity.as_mut().filter(|activity| activity.text.len() > ACTIVITY_BYTES)
     {
-        activity.text.truncate(activity.text.floor_char_boundary(ACTIVITY_BYTES));
+        activity.text.truncate(cut(&activity.text, ACTIVITY_BYTES).len());
         activity.truncated = true;
     }
     loop {

@@ -3,6 +3,7 @@
 
 use crate::memory::two_copy;
 use crate::memory::word::{Words, words_for};
+use crate::model::compat::cut;
 use crate::sets::names::NameId;
 use crate::state::polling::{Phase, Polling};
 use crate::state::progress;
@@ -67,6 +68,6 @@ pub(crate) fn current_activity(body: Words, activity_bytes: usize) -> Option<Act
     let record = activity_record(body, activity_bytes);
     let mut activity = read_activity(body, record, activity_bytes, wanted).ok()??;
     activity.truncated |= activity.text.len() > GLANCE_ACTIVITY_BYTES;
-    activity.text.truncate(activity.text.floor_char_boundary(GLANCE_ACTIVITY_BYTES));
+    activity.text.truncate(cut(&activity.text, GLANCE_ACTIVITY_BYTES).len());
     (!activity.ended).then_some(activity)
 }

@@ -25,6 +25,7 @@ use crate::memory::header::HISTORY;
 use crate::memory::lease::Lease;
 use crate::memory::optimistic;
 use crate::memory::word::{Word, fence, pack, store_all};
+use crate::model::compat::cut;
 use crate::model::fault::{Fault, Result};
 use crate::sets::names::NameId;
 use crate::space::marks::Marks;
@@ -180,7 +181,7 @@ pub fn read(view: View) -> Result<Vec<Moment>> {
 
 fn encode(slot: &BusySlot, has_routes: bool) -> impl Iterator<Item = u64> {
     let (text, truncated, age) = slot.activity.as_ref().map_or(("", false, 0), |activity| {
-        let kept = &activity.text[..activity.text.floor_char_boundary(ACTIVITY_BYTES)];
+        let kept = cut(&activity.text, ACTIVITY_BYTES);
         (
             kept,
             activity.truncated || kept.len() < activity.text.len(),

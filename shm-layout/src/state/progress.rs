@@ -9,8 +9,9 @@
 
 use crate::memory::two_copy;
 use crate::memory::word::{Word, Words, store_all};
+use crate::model::compat::cut;
 use crate::model::fault::Result;
-use crate::state::text::{TextPair, cut};
+use crate::state::text::TextPair;
 
 /// The longest name of a job or of its phase, in bytes.
 pub const TEXT_BYTES: usize = 48;

@@ -20,13 +20,13 @@ use crate::memory::access::{AttachId, View};
 use crate::memory::identity::{Identity, Sign};
 use crate::memory::word::{Word, Words, clear, fence, store_all, store_bytes, words_for};
 use crate::memory::{optimistic, two_copy};
+use crate::model::compat::cut;
 use crate::model::fault::Result;
 use crate::sets::names::NameId;
 use crate::state::annex::{self, Annex};
 use crate::state::attributes;
 use crate::state::polling::Polling;
 use crate::state::progress::{self, Progress};
-use crate::state::text::cut;
 use crate::state::waits::{self, Frame, Stack};
 
 const TENURE: usize = 0;

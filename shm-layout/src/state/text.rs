@@ -1,12 +1,7 @@
 //! Texts of bounded length, in a slot.
 
 use crate::memory::word::{Word, Words, store_bytes, words_for};
-
-/// At most `bytes` of `text`.
-#[inline]
-pub(super) fn cut(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
-}
+use crate::model::compat::cut;
 
 /// Two texts of at most so many bytes, after one word that holds both lengths.
 #[derive(Clone, Copy)]

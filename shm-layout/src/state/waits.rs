@@ -5,6 +5,7 @@
 //! ```
 
 use crate::memory::word::{Word, Words};
+use crate::model::compat::cold_path;
 use crate::sets::names::NameId;
 
 /// How deep the stack is.
@@ -62,7 +63,7 @@ pub(super) fn enter(words: &[Word], name: NameId) -> Option<Frame<'_>> {
         words[0].set(name.into());
         return Some(Frame { word: &words[0], keep: !0xffff });
     }
-    std::hint::cold_path();
+    cold_path();
     enter_nested(&words[..STACK_WORDS], name)
 }
 

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use crate::memory::header::{KNOWN_FORMAT, Refusal};
 
 /// Where segments that are given by name live.
-pub const SEGMENT_DIRECTORY: &str = "/dev/shm";
+pub const SEGMENT_DIRECTORY: &str = if cfg!(target_os = "linux") { "/dev/shm" } else { "/tmp" };
 
 /// A segment's name or path as the user gave it, and the absolute path that it means.
 #[derive(Clone, Debug)]
@@ -38,7 +38,8 @@ impl Location {
         location.map_or_else(|| "(unnamed)".into(), Self::to_string)
     }
 
-    pub(super) fn directory(&self) -> &Path {
+    /// The directory that it is in.
+    pub fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 }
@@ -93,20 +94,6 @@ pub enum OpenError {
     /// Anything else that the system reported.
     #[error("{0}")]
     Io(io::Error),
-}
-
-impl From<io::Error> for OpenError {
-    fn from(error: io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(libc::ENOENT) => Self::NotFound,
-            Some(libc::EEXIST) => Self::Exists,
-            Some(libc::EACCES) => Self::PermissionDenied,
-            Some(libc::ELOOP) => Self::Symlink,
-            Some(libc::EISDIR | libc::ENXIO) => Self::Foreign,
-            Some(libc::ENOSPC | libc::EFBIG | libc::EDQUOT) => Self::NoRoom,
-            _ => Self::Io(error),
-        }
-    }
 }
 
 impl From<Refusal> for OpenError {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use shmstat_layout::counts::entry;
 use shmstat_layout::memory::access::Writer;
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::model::shape::Shape;
 use shmstat_layout::state::upgrade;
 use shmstat_reader::{Buckets, Definition, ExponentialBuckets, FieldType, Number};
@@ -363,7 +364,7 @@ impl DynamicSeries {
             #[inline(always)]
             |to| apply(&mut [change], to),
         ) {
-            std::hint::cold_path();
+            cold_path();
             if is_gauge(&change) || !self.binding.is_off() {
                 self.apply(&mut [change]);
             }

@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use shmstat_layout::counts::entry::Values;
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::model::shape::Shape;
 use shmstat_reader::{Definition, KindSnapshot, SeriesSnapshot, Snapshot, Value, combine};
 
@@ -197,7 +198,7 @@ impl<K: Kind> Handle<K> {
             ),
         };
         if !is_applied {
-            std::hint::cold_path();
+            cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
                 return self.update_out_of_line(labels, text, ManuallyDrop::into_inner(changes));
             }
@@ -278,7 +279,7 @@ impl<K: Kind> Series<K> {
             #[inline(always)]
             |to| apply(&mut *changes, to, |refused| self.0.count_refused(refused)),
         ) {
-            std::hint::cold_path();
+            cold_path();
             if !is_unwanted(&*changes, self.0.is_off(), || self.0.is_unbound()) {
                 return self.update_slowly(ManuallyDrop::into_inner(changes));
             }
@@ -351,7 +352,9 @@ fn collect<K: Kind>(change: impl FnOnce(&mut K)) -> ManuallyDrop<K> {
 /// Whether an update can be dropped with no call: its kind is switched off, or there is no segment.
 #[inline(always)]
 fn is_unwanted(changes: &impl Kind, is_off: bool, is_unbound: impl FnOnce() -> bool) -> bool {
-    is_off && !changes.changes_gauges() || is_unbound() && default::is_absent()
+    shmstat_layout::sys::IS_INERT
+        || is_off && !changes.changes_gauges()
+        || is_unbound() && default::is_absent()
 }
 
 #[inline(always)]

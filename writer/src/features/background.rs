@@ -45,6 +45,9 @@ impl Background {
         set_up: impl FnOnce() -> Result<T, Error> + Send + 'static,
         work: impl FnOnce(T, Stop) -> Result<(), Error> + Send + 'static,
     ) -> Result<Self, Error> {
+        if sys::IS_INERT {
+            return Ok(Self(None));
+        }
         let refused = |cause| Error::System { action: format!("start thread {name:?}"), cause };
         let (process, stop) = (ProcessId::current().map_err(refused)?, Stop::default());
         let ((ready, readiness), stopped) = (mpsc::channel(), stop.clone());

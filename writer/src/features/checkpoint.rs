@@ -95,6 +95,8 @@ impl CheckpointOptions {
             let cause =
                 "a checkpoint without secrets holds no kind's own data; drop one of the two";
             return Err(Error::invalid("checkpoint options", cause));
+        } else if shmstat_layout::sys::IS_INERT {
+            return Ok(());
         }
         let (stored, snapshot) = (self.store_data(), self.reader.snapshot()?);
         if self.without_secrets { snapshot.without_secrets() } else { snapshot }

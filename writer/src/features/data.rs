@@ -40,6 +40,9 @@ impl Segment {
     /// # Ok::<(), shmstat::Error>(())
     /// ```
     pub fn set_data(&self, kind: &str, data: &[u8]) -> Result<(), Error> {
+        if shmstat_layout::sys::IS_INERT {
+            return Ok(());
+        }
         let action = format!("set the data of kind {kind:?}");
         let found = self.with_data_of(kind)?;
         let invalid = |cause: &str| Err(Error::invalid(format!("data for kind {kind:?}"), cause));

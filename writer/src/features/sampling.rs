@@ -36,7 +36,7 @@ pub struct AlwaysOnOptions {
 
 impl Default for AlwaysOnOptions {
     fn default() -> Self {
-        let (history, history_interval) = (Duration::from_mins(5), Duration::from_secs(1));
+        let (history, history_interval) = (Duration::from_secs(300), Duration::from_secs(1));
         Self { hz: 100, history, history_interval, history_slots: 64 }
     }
 }
@@ -79,7 +79,7 @@ impl AlwaysOnOptions {
             let rule = format!("give 1 to {} ticks a second, not {hz}", SamplerOptions::MAX_HZ);
             return Err(Error::invalid("sampling rate", rule));
         }
-        if !(Duration::from_millis(1)..=Duration::from_hours(24)).contains(&interval) {
+        if !(Duration::from_millis(1)..=Duration::from_secs(24 * 3600)).contains(&interval) {
             return Err(Error::invalid("history interval", "give from a millisecond to a day"));
         }
         let moments = history.as_nanos().div_ceil(interval.as_nanos());
@@ -170,7 +170,9 @@ impl Recorder {
         // `keep_going` may fork, and a child must not carry on under its parent's attach id.
         let mut keep_going = |recording| keep_going(recording) && attachment.presence.is_ours();
         loop {
-            if let Some(mut lease) = Lease::for_sampling(attachment.writer()) {
+            if let Some(mut lease) =
+                Lease::for_sampling(attachment.writer()).filter(|_| !shmstat_layout::sys::IS_INERT)
+            {
                 self.sampling.set();
                 let recorded = self.record(&attachment, &mut lease, &mut keep_going);
                 self.standby.set();

@@ -11,6 +11,7 @@ use shmstat_layout::counts::notes;
 use shmstat_layout::memory::access::{AttachId, Effort, Folded, Host, Writer};
 use shmstat_layout::memory::identity::{Life, Sign};
 use shmstat_layout::memory::shortage::Shortage;
+use shmstat_layout::model::compat::push_mut;
 use shmstat_layout::model::exit_cause::ExitCause;
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::ops::notebook::{self, Notebook};
@@ -77,7 +78,7 @@ impl Attachment {
         let found = all.iter().find(|attachment| attachment.key == key).cloned();
         let this = match found {
             Some(found) => found,
-            None => Arc::clone(all.push_mut(Arc::new(Self::new(key, file, role)?))),
+            None => Arc::clone(push_mut(&mut all, Arc::new(Self::new(key, file, role)?))),
         };
         lock(&this.openers).insert(opener);
         Ok(this)
@@ -111,7 +112,7 @@ impl Attachment {
     fn new(key: HandleId, file: &Arc<SegmentFile>, role: NameId) -> io::Result<Self> {
         // A child inherits the handlers. One that is forked in between only registers them twice.
         static HOOKED: AtomicBool = AtomicBool::new(false);
-        if !HOOKED.load(Relaxed) {
+        if !HOOKED.load(Relaxed) && !sys::IS_INERT {
             sys::at_exit::<Self>();
             panics::watch(before_unwinding);
             HOOKED.store(true, Relaxed);
@@ -299,7 +300,7 @@ fn before_unwinding(stack: &dyn Fn() -> String) -> panics::Requests {
     let mut requests = Vec::new();
     if cfg!(panic = "abort") {
         for_each(|it| it.fail(ExitCause::Exception, &stack(), &it.requests()));
-    } else if sys::thread_id() == std::process::id() {
+    } else if sys::is_main_thread() {
         // Only a panic of the main thread ends a process, and others may be frequent.
         for_each(|it| requests.push((it.serial, it.requests())));
     }

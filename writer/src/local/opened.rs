@@ -53,7 +53,9 @@ impl Opened {
 
     #[cold]
     pub fn count(&self, shortage: Shortage) {
-        shortage.count(self.file.writable_header());
+        if !sys::IS_INERT {
+            shortage.count(self.file.writable_header());
+        }
     }
 
     #[inline]
@@ -68,7 +70,7 @@ impl Opened {
 
     /// The same for recording, which does not pay for another attach just after one has failed.
     pub fn try_with_thread<T>(&self, work: impl FnMut(ThreadRef) -> T) -> Option<T> {
-        (!self.is_paused()).then(|| self.run(work))?.ok()
+        (!sys::IS_INERT && !self.is_paused()).then(|| self.run(work))?.ok()
     }
 
     /// Whether an attach has just failed.

@@ -1,6 +1,7 @@
 //! Entering and leaving a wait, with the USDT probes for that. A probe is one `nop` until it is traced.
 
 use shmstat_layout::memory::shortage::Shortage;
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::slot::Slot;
 use shmstat_layout::state::waits::Frame;
@@ -17,7 +18,7 @@ pub(crate) trait Wait {
 #[inline(always)]
 pub(super) fn enter<'a>(slot: Slot<'a>, id: NameId, wait: &impl Wait) -> Option<Frame<'a>> {
     let Some(frame) = slot.enter_wait(id) else {
-        std::hint::cold_path();
+        cold_path();
         wait.opened()?.count(Shortage::SlotDetails);
         return None;
     };

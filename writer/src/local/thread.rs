@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, mem};
 
+use shmstat_layout::model::compat::push_mut;
 use shmstat_layout::sys::{self, lock};
 
 use crate::local::attachment::Attachment;
@@ -90,7 +91,7 @@ impl Thread {
     }
 
     fn state(&mut self, key: HandleId, attach: Attach) -> io::Result<ThreadRef<'_>> {
-        if self.cache.is_none() {
+        if self.cache.is_none() && !sys::IS_INERT {
             self.cache = Some(OwnedCache::install()?);
         }
         self.release_closed();
@@ -98,7 +99,7 @@ impl Thread {
         let at = self.states.iter().position(is_ours).unwrap_or(self.states.len());
         if at == self.states.len() {
             // So that it has a row whatever it came for. A shortage is counted, and tried again.
-            let _ = self.states.push_mut(OwnedState::take(attach)?).borrow(None).take_row();
+            let _ = push_mut(&mut self.states, OwnedState::take(attach)?).borrow(None).take_row();
         }
         Ok(self.states[at].borrow(self.cache.as_ref().map(OwnedCache::get)))
     }

@@ -8,6 +8,7 @@ use shmstat_layout::memory::access::{Effort, Resigned, Writer};
 use shmstat_layout::memory::identity::Sign;
 use shmstat_layout::memory::shortage::Shortage;
 use shmstat_layout::memory::switch::Switch;
+use shmstat_layout::model::compat::push_mut;
 use shmstat_layout::model::fault::{Fault, Result};
 use shmstat_layout::ops::exports::RegisterError;
 use shmstat_layout::ops::registration::Registration;
@@ -238,11 +239,10 @@ impl ThreadRef<'_> {
             let _ = self.attachment.keep_up(Some(Effort::Routine));
         }
         let caches = self.state.kinds.entry(definition.name.clone()).or_default();
-        let cache = caches.push_mut(Box::new(RefCell::new(KindCache::new(
-            registration,
-            definition,
-            self.state.role,
-        ))));
+        let cache = push_mut(
+            caches,
+            Box::new(RefCell::new(KindCache::new(registration, definition, self.state.role))),
+        );
         // SAFETY: rule 2.
         Ok(unsafe { lasting(&**cache) })
     }

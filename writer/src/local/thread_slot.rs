@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use shmstat_layout::memory::switch::Switch;
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::sets::names::NameId;
 use shmstat_layout::state::polling::Polling;
 use shmstat_layout::state::waits::Frame;
@@ -30,7 +31,7 @@ fn own_slot(opened: &Opened) -> Option<(OwnSlot, u64)> {
         })
     };
     cached().or_else(|| {
-        std::hint::cold_path();
+        cold_path();
         opened.try_with_thread(|mut thread| thread.slot().is_ok());
         cached()
     })
@@ -179,7 +180,7 @@ impl WaitGuard {
             |cache| {
                 let (own, switch) = cache.slots.get(key)?;
                 if u64::from(id) <= switch.get() {
-                    std::hint::cold_path();
+                    cold_path();
                     return (id != 0).then(Self::none);
                 }
                 Some(Self::new(probes::enter(own.slot, id, wait), cache.token.get(), None))
@@ -209,7 +210,7 @@ impl Drop for WaitGuard {
             // See rule 3.
             Some(frame) if still_has(self.token) => probes::leave(frame),
             Some(frame) => {
-                std::hint::cold_path();
+                cold_path();
                 drop(TaskWaitGuard(self.task.take().map(|task| (frame, task))));
             }
             None => {}

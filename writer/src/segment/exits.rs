@@ -1,6 +1,5 @@
 //! Saying why a process ends: this one, or one of its children.
 
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use shmstat_layout::counts::notes;
@@ -9,7 +8,7 @@ use shmstat_layout::model::exit_cause::ExitCause;
 use shmstat_layout::model::fault::Result;
 use shmstat_layout::ops::notebook;
 use shmstat_layout::state::slot::SlotData;
-use shmstat_layout::sys::lock;
+use shmstat_layout::sys::{WaitStatus, lock};
 
 use crate::local::attachment::Attachment;
 use crate::segment::handle::Segment;
@@ -38,8 +37,9 @@ impl Segment {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
-    /// A status from `libc::waitpid` becomes one through [`ExitStatusExt::from_raw`].
+    /// A status from `libc::waitpid` becomes one through `ExitStatusExt::from_raw`.
     pub fn record_exit(&self, pid: u32, status: ExitStatus) {
+        let status = WaitStatus::from(status);
         let is_gone = status.code().is_some() || status.signal().is_some();
         self.with_child(pid, false, |attachment, process, child| {
             if !is_gone || child.exit_status().is_some_and(|own| status.code() == Some(own.into()))
@@ -63,7 +63,7 @@ impl Segment {
             };
             attachment.with_notes(|notes| {
                 cause.map_or(Ok(()), |cause| notes.cause(process, cause))?;
-                notes.status(process, status.into_raw())
+                notes.status(process, status.0)
             })
         });
     }

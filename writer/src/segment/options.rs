@@ -166,6 +166,9 @@ impl SegmentOptions {
     /// See [`Segment::open`].
     pub fn open(&self, name_or_path: impl AsRef<OsStr>) -> Result<Segment, Error> {
         let location = locate(name_or_path.as_ref())?;
+        if sys::IS_INERT {
+            return self.unnamed();
+        }
         self.join(SegmentFile::open(&location, self.access()).map_err(failed("open", &location))?)
     }
 
@@ -180,6 +183,9 @@ impl SegmentOptions {
     /// See [`Segment::open_or_create`].
     pub fn open_or_create(&self, name_or_path: impl AsRef<OsStr>) -> Result<Segment, Error> {
         let location = locate(name_or_path.as_ref())?;
+        if sys::IS_INERT {
+            return self.unnamed();
+        }
         for _ in 0..RACES {
             match SegmentFile::open(&location, self.access()) {
                 Err(OpenError::NotFound | OpenError::Truncated(0)) => {}
@@ -245,7 +251,10 @@ impl SegmentOptions {
             geometry = geometry.sealed(key);
         }
         let new = NewFile::new(location, geometry).map_err(failed)?;
-        self.restore.iter().try_for_each(|origin| origin.restore(new.segment()))?;
+        self.restore
+            .iter()
+            .filter(|_| !sys::IS_INERT)
+            .try_for_each(|origin| origin.restore(new.segment()))?;
         new.set_permissions(self.owner, self.group, self.mode).map_err(failed)?;
         Ok(new)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
+use shmstat_layout::model::compat::cut;
 use shmstat_layout::model::fault::Fault;
 use shmstat_layout::sets::names::{self, MAX_HELP_BYTES, MAX_NAME_BYTES, NameId, Sort, TOOL_ROLE};
 
@@ -51,8 +52,7 @@ impl Name {
             id: AtomicU16::new(0),
             key: opened.key,
             text: text.into(),
-            help: (!help.is_empty())
-                .then(|| help[..help.floor_char_boundary(MAX_HELP_BYTES)].into()),
+            help: (!help.is_empty()).then(|| cut(help, MAX_HELP_BYTES).into()),
             sort,
             opened: Arc::clone(opened),
         };

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use shmstat_layout::memory::access::Writer;
+use shmstat_layout::model::compat::cut;
 use shmstat_layout::sets::names::{self, MAX_NAME_BYTES, NameId, Sort};
 
 use crate::local::handle_cache::HandleId;
@@ -26,7 +27,7 @@ pub(crate) fn set(owner: &impl Owner, opened: &Opened, route: &str) {
 
 /// 0 for an empty route, and while the segment has no room for a new one.
 pub(crate) fn id_of(opened: &Opened, route: &str) -> NameId {
-    let route = &route[..route.floor_char_boundary(MAX_NAME_BYTES)];
+    let route = cut(route, MAX_NAME_BYTES);
     let place = route.bytes().fold(0usize, |hash, byte| hash.wrapping_mul(31) ^ usize::from(byte));
     let look_up = |known: &RefCell<Vec<Option<Known>>>| {
         // An allocator that records may come back here.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
 use shmstat_layout::memory::switch::Switch;
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::sets::names::{MAX_NAME_BYTES, NameId, Sort};
 
 use crate::error::Error;
@@ -69,7 +70,7 @@ impl WaitEvent {
         if let Some(guard) = WaitGuard::if_cached(self.key.get(), self.id.load(Relaxed), self) {
             return guard;
         }
-        std::hint::cold_path();
+        cold_path();
         if self.key.is_unset() && default::is_absent() {
             WaitGuard::none()
         } else {

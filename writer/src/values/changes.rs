@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shmstat_layout::counts::entry::{Values, count_plus};
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::model::exponential::Bucket;
 use shmstat_layout::model::merge::rank;
 use shmstat_layout::model::shape::Shape;
@@ -24,7 +25,7 @@ const LARGEST_FLOAT: f64 = 1e30;
 pub(crate) fn is_addable(value: f64) -> bool {
     let addable = value.abs() <= LARGEST_FLOAT;
     if !addable {
-        std::hint::cold_path();
+        cold_path();
     }
     addable
 }

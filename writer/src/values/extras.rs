@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use shmstat_layout::counts::pages::Page;
+use shmstat_layout::model::compat::cold_path;
 use shmstat_layout::model::exponential::Bucket;
 use shmstat_reader::Number;
 
@@ -86,7 +87,7 @@ impl<'a> PageMap<'a> {
         match self.line(bucket.page_key())?.get() {
             Some(page) if page.key() == bucket.page_key() => Some(page),
             _ => {
-                std::hint::cold_path();
+                cold_path();
                 self.rest.zero.get().filter(|_| bucket == Bucket::ZERO)
             }
         }

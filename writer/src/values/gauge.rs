@@ -37,7 +37,8 @@ pub(crate) struct GaugeCell {
 impl GaugeCell {
     #[inline]
     fn add(&self, amount: u64, number: Number) {
-        self.bits.update(Relaxed, Relaxed, |value| add_bits(value, amount, number));
+        let _ =
+            self.bits.fetch_update(Relaxed, Relaxed, |value| Some(add_bits(value, amount, number)));
     }
 }
 

@@ -7,6 +7,7 @@
 //! takes a third of the instructions of a general table's search.
 
 use hashbrown::HashTable;
+use shmstat_layout::model::compat::cold_path;
 
 /// How many values the first table takes.
 const FIRST: usize = if cfg!(small_capacities) { 3 } else { 3584 };
@@ -42,7 +43,7 @@ impl<T: Hashed> First<T> {
             let value = self.index.get(place).and_then(|&at| self.values.get(usize::from(at)));
             match value.ok_or(place)? {
                 value if value.hash() == hash => return Ok((value, place)),
-                _ => std::hint::cold_path(),
+                _ => cold_path(),
             }
             place = self.wrap(place + 1);
         }
@@ -103,7 +104,7 @@ impl<T: Hashed> ShardedTable<T> {
         match self.first.search(hash) {
             Ok((value, _)) => Some(value),
             Err(_) => {
-                std::hint::cold_path();
+                cold_path();
                 self.shards.get(shard_of(hash))?.find(hash, |value| value.hash() == hash)
             }
         }

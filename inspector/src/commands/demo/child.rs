@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use anyhow::{Context, Result};
-use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
@@ -17,6 +16,26 @@ pub const POLL: Duration = Duration::from_millis(5);
 /// Until it has been waited for, its pid cannot be anyone else's, so it is safe to signal.
 pub struct Child {
     pid: Option<Pid>,
+}
+
+#[cfg(target_os = "linux")]
+fn end_with(_: Pid) -> Result<()> {
+    Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
+}
+
+/// The thread holds no lock when it has started, so this process may still fork.
+#[cfg(not(target_os = "linux"))]
+fn end_with(parent: Pid) -> Result<()> {
+    let (started, start) = std::sync::mpsc::channel::<()>();
+    thread::Builder::new().spawn(move || {
+        drop(started);
+        while getppid() == parent {
+            thread::sleep(20 * POLL);
+        }
+        kill(getpid(), Signal::SIGTERM)
+    })?;
+    let _ = start.recv();
+    Ok(())
 }
 
 impl Child {
@@ -31,7 +50,7 @@ impl Child {
             return Ok(Self { pid: Some(child) });
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            set_pdeathsig(Signal::SIGTERM)?;
+            end_with(parent)?;
             // The parent may have died just before that.
             if getppid() == parent { main() } else { Ok(()) }
         }));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use shmstat_layout::model::compat::push_mut;
 use shmstat_reader::{BusySlot, Moment, Profile, ProfileRow, Reader};
 
 use crate::window::{Period, Window};
@@ -37,11 +38,11 @@ pub fn of_moments<'a>(moments: impl Iterator<Item = &'a Moment>, interval: Durat
         // The slots that were kept are a random choice of the busy ones.
         let weight = interval.as_secs_f64() * f64::from(moment.busy) / moment.slots.len() as f64;
         for slot in &moment.slots {
-            let row = profile.rows.push_mut(row(slot));
+            let row = push_mut(&mut profile.rows, row(slot));
             (row.tally.samples, row.tally.seconds) = (1, weight);
         }
         if moment.idle > 0 {
-            let row = profile.rows.push_mut(ProfileRow::default());
+            let row = push_mut(&mut profile.rows, ProfileRow::default());
             (row.idle, row.tally.samples) = (true, moment.idle.into());
             row.tally.seconds = interval.as_secs_f64() * f64::from(moment.idle);
         }

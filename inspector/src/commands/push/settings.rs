@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::time::Duration;
-use std::{env, fs};
+use std::env;
 
 use anyhow::{Context, Result, anyhow, bail};
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -153,12 +153,12 @@ fn warn_of_the_unsupported() {
 
 /// The whole server. Nothing in it changes when the server restarts.
 pub fn resource(segment: &str) -> Result<Resource> {
-    let file = "/proc/sys/kernel/hostname";
-    let host = fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
+    let host = nix::unistd::gethostname().context("cannot get this host's name")?;
+    let host = host.to_string_lossy();
     let defaults = [
         ("service.name", segment),
-        ("service.instance.id", &format!("{}:{segment}", host.trim())),
-        ("host.name", host.trim()),
+        ("service.instance.id", &format!("{host}:{segment}")),
+        ("host.name", &host),
         ("telemetry.sdk.name", "shmstat"),
     ];
     let mut all = BTreeMap::from(defaults.map(|(key, value)| (key.to_owned(), value.to_owned())));

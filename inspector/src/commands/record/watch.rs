@@ -18,7 +18,7 @@ const CHANGE_BYTES: f64 = 300.0;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// After reading the totals, or the usage, we wait this many times as long before doing so again.
 const REST: u32 = 400;
-const WHOLE_TOTALS_INTERVAL: Duration = Duration::from_hours(1);
+const WHOLE_TOTALS_INTERVAL: Duration = Duration::from_secs(3600);
 const USAGE_INTERVAL: Duration = Duration::from_secs(10);
 /// So many departures of each sort are kept in a row, and after that one in each interval. So a crash
 /// loop does not push its own beginning out of the file.

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{Group, User};
+use shmstat_layout::sys::SEGMENT_DIRECTORY;
 use shmstat_reader::SegmentInfo;
 
 use super::trial::{Refusal, Trial};
@@ -37,7 +38,8 @@ impl Wanted {
     /// An option that cannot be followed is an error. A saved value that cannot be kept is only a
     /// warning, since a server must still start on another host or as another user.
     pub fn settle(&self, segment: &str, saved: &SegmentInfo) -> Result<Access> {
-        let path = Path::new(if segment.contains('/') { "" } else { "/dev/shm" }).join(segment);
+        let path =
+            Path::new(if segment.contains('/') { "" } else { SEGMENT_DIRECTORY }).join(segment);
         let directory = path.parent().unwrap_or(&path);
         let trial = Trial::new(directory)
             .with_context(|| format!("cannot create a file in {directory:?}"))?;

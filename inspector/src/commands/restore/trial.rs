@@ -11,10 +11,9 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::prctl::set_dumpable;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork, geteuid, getgroups};
+use nix::unistd::{ForkResult, fork, geteuid};
 
 /// Why a file cannot be given to a user or a group.
 pub enum Refusal {
@@ -58,7 +57,8 @@ impl Trial {
             let is_ours = self.0.set_permissions(Permissions::from_mode(0o600)).is_ok();
             return Ok((!is_ours).then_some(Refusal::NoLongerOurs));
         }
-        let needs_no_privilege = before.0 == owner && getgroups()?.contains(&group.into());
+        let needs_no_privilege = before.0 == owner
+            && rustix::process::getgroups()?.iter().any(|own| own.as_raw() == group);
         Ok(Some(match ended {
             Ok(WaitStatus::Signaled(_, Signal::SIGSYS, _)) => Refusal::Filtered,
             Ok(WaitStatus::Exited(_, 0)) => Refusal::Ignored,
@@ -80,7 +80,8 @@ impl Trial {
         if let ForkResult::Parent { child } = unsafe { fork() }? {
             return Ok(waitpid(child, None));
         }
-        let _ = set_dumpable(false);
+        #[cfg(target_os = "linux")]
+        let _ = nix::sys::prctl::set_dumpable(false);
         let error = fchown(&self.0, Some(owner), Some(group)).err();
         // SAFETY: it ends the process.
         unsafe { libc::_exit(error.and_then(|error| error.raw_os_error()).unwrap_or(0)) }

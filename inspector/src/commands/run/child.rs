@@ -11,14 +11,13 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::libc::SI_KERNEL;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpgid, getpgrp, getsid};
 use rustix::process::{WaitOptions, wait};
 
+use super::inbox::Inbox;
 use crate::text;
 
 /// Our own faults, and job control. gunicorn gives SIGTTIN and SIGTTOU a meaning, so those are caught.
@@ -56,7 +55,7 @@ pub fn status_of_failure(error: Errno) -> u8 {
     if error == Errno::ENOENT { 127 } else { 126 }
 }
 
-pub struct Signals(SignalFd);
+pub struct Signals(Inbox);
 
 impl Signals {
     /// From now on, signals wait for [`supervise`](Self::supervise).
@@ -66,27 +65,26 @@ impl Signals {
         let mut caught = SigSet::all();
         LEFT_ALONE.into_iter().for_each(|signal| caught.remove(signal));
         caught.thread_block()?;
-        Ok(Self(SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC)?))
+        Ok(Self(Inbox::new(caught)?))
     }
 
     /// Until `child` ends, passes signals on to it, and tells `reaped` of every process that ends
     /// in our care. Returns the status that a shell would give.
     pub fn supervise(&self, child: Pid, reaped: impl Fn(u32, ExitStatus)) -> io::Result<u8> {
         loop {
-            let info = match self.0.read_signal() {
-                Ok(Some(info)) => info,
-                Ok(None) | Err(Errno::EINTR) => continue,
-                Err(error) => return Err(error.into()),
+            let (number, sender) = match self.0.next() {
+                Err(Errno::EINTR) => continue,
+                received => received?,
             };
-            match Signal::try_from(info.ssi_signo as i32) {
+            match Signal::try_from(number) {
                 Ok(SIGCHLD) => {
                     if let Some(status) = reap(child, &reaped) {
                         let by_signal = || 128 + status.signal().unwrap_or_default();
                         return Ok(status.code().unwrap_or_else(by_signal) as u8);
                     }
                 }
-                Ok(signal) if !is_for(child, signal, &info) => {}
-                Ok(SIGTTIN | SIGTTOU) if info.ssi_code == SI_KERNEL => {
+                Ok(signal) if !is_for(child, signal, sender) => {}
+                Ok(SIGTTIN | SIGTTOU) if sender.is_none() => {
                     // The terminal has stopped the server, and a shell waits for us to stop too.
                     let _ = kill(Pid::this(), SIGSTOP);
                 }
@@ -95,7 +93,7 @@ impl Signals {
                         text::warn(format_args!("cannot pass on {signal}: {}", error.desc()));
                     }
                 }
-                Err(_) => text::warn(format_args!("signal {} is not passed on", info.ssi_signo)),
+                Err(_) => text::warn(format_args!("signal {number} is not passed on")),
             }
         }
     }
@@ -114,9 +112,9 @@ fn reap(child: Pid, reaped: impl Fn(u32, ExitStatus)) -> Option<ExitStatus> {
 }
 
 /// Not if the child has had it already, or if the child or one of our own writes has caused it.
-fn is_for(child: Pid, signal: Signal, info: &siginfo) -> bool {
-    if info.ssi_code != SI_KERNEL {
-        return ![child, Pid::this()].contains(&Pid::from_raw(info.ssi_pid as i32));
+fn is_for(child: Pid, signal: Signal, sender: Option<Pid>) -> bool {
+    if let Some(sender) = sender {
+        return ![child, Pid::this()].contains(&sender);
     }
     let went_to_the_group = match signal {
         SIGINT | SIGQUIT | SIGWINCH => true,

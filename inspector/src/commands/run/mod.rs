@@ -6,6 +6,7 @@
 mod bootstrap;
 mod child;
 mod helpers;
+mod inbox;
 mod recording;
 
 use std::collections::BTreeMap;

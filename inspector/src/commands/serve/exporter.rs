@@ -47,7 +47,8 @@ impl Exporter {
         })?;
         let address = listener.local_addr()?;
         // The allocator keeps a whole reading's memory for each thread that has made one.
-        let runtime = runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+        let runtime =
+            runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
         let listener = runtime.block_on(async { connections::listen(listener) })?;
         if credentials.is_some() && tls.is_none() && !address.ip().is_loopback() {
             text::warn("without --tls-cert, credentials cross the network in the clear");

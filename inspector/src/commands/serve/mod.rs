@@ -9,8 +9,10 @@
 mod connections;
 mod credentials;
 pub mod exporter;
+#[cfg(target_os = "linux")]
 mod listeners;
 mod published;
+#[cfg(target_os = "linux")]
 mod queues;
 mod routes;
 mod target;

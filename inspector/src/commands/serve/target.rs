@@ -7,7 +7,6 @@ use shmstat_reader::prometheus::Page;
 use shmstat_reader::{Error, OpenError, Reader, Sampler, SamplerOptions, Snapshot, Texts};
 
 use super::published::Published;
-use super::queues;
 use super::waits::Waits;
 use crate::cpu::Cpu;
 use crate::stop::Stop;
@@ -69,7 +68,10 @@ impl Target {
             let mut cpu = lock(&self.cpu);
             if let Ok((now, usage)) = cpu.look(&reader) {
                 page = cpu.add_to(page.usage(&now, &usage));
-                page = queues::add_to(page, &now);
+                #[cfg(target_os = "linux")]
+                {
+                    page = super::queues::add_to(page, &now);
+                }
             }
             if let Some(waits) = &self.waits {
                 page = waits.read(|waits| waits.add_to(page));

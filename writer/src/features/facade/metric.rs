@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use once_cell::race::OnceBox;
 use shmstat_layout::counts::kind::Kind;
 use shmstat_layout::counts::totals::{self, KindTotals, Query, Scratch};
+use shmstat_layout::model::compat::cut;
 use shmstat_layout::model::verbatim;
 use shmstat_layout::sys::{self, ProcessId};
 use shmstat_reader::{Combine, Definition, Field, FieldType};
@@ -130,7 +131,7 @@ impl Metric {
     pub fn describe(&self, unit: &str, help: &str) {
         self.description.get_or_init(|| {
             let unit = if unit == "count" { "" } else { unit };
-            let help = &help[..help.floor_char_boundary(MAX_HELP_BYTES)];
+            let help = cut(help, MAX_HELP_BYTES);
             Box::new(Description { unit: unit.into(), help: help.into() })
         });
         let is_ours = |shown: Definition| !self.is_verbatim() || self.could_be(&shown);

@@ -85,7 +85,8 @@ impl Series {
         if uses.fetch_or(INCREMENTED, Relaxed) & RAISED != 0
             && let Some(level) = self.level_key().and_then(|key| levels.get(&key))
         {
-            level.update(Relaxed, Relaxed, |level| level.saturating_add(amount));
+            let _ =
+                level.fetch_update(Relaxed, Relaxed, |level| Some(level.saturating_add(amount)));
         }
     }
 

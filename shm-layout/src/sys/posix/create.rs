@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::linkat;
 
 use super::descriptor::{OpenFile, descriptor_path};
-use super::file::{self, Access, SegmentFile};
-use super::location::{Location, OpenError};
-use super::{backend, growth, key_file};
+use super::file::{self, SegmentFile};
+use super::{backend, growth, key_file, os};
 use crate::memory::header::Geometry;
 use crate::model::secrecy::{Key, Secrecy};
+use crate::sys::common::Access;
+use crate::sys::location::{Location, OpenError, SEGMENT_DIRECTORY};
 
 const TEMPORARY_PREFIX: &str = ".shmstat-new-";
 /// How often another creator may get in the way before we give up.
@@ -36,9 +36,10 @@ impl NewFile {
         let (file, temporary) = match location {
             Some(location) => create_in(location.directory())?,
             None => {
-                let file =
-                    memfd_create("shmstat", MFdFlags::MFD_CLOEXEC).map_err(io::Error::from)?;
-                let file = File::from(file);
+                let file = match backend::is_forced_portable()? {
+                    true => create_in(Path::new(SEGMENT_DIRECTORY))?.0,
+                    false => os::anonymous_file()?,
+                };
                 // A child that closes the descriptor could never make it longer.
                 sparse_size = growth::file_size_limit()?.min(geometry.max_words() as u64 * 8);
                 file.set_len(sparse_size)?;
@@ -184,7 +185,7 @@ fn set_permissions(
 
 fn create_in(directory: &Path) -> Result<(File, Option<TemporaryName>), OpenError> {
     if !backend::is_forced_portable()?
-        && let Ok(file) = private().custom_flags(libc::O_TMPFILE).open(directory)
+        && let Ok(file) = os::nameless_file(private(), directory)
         // Such a file can be linked only through `/proc`.
         && descriptor_path(&file).exists()
     {
@@ -203,6 +204,9 @@ fn private() -> OpenOptions {
 
 /// The name of a new file where there is no `O_TMPFILE`. Its creator holds a `flock` on the file, so
 /// the next creator can tell a file that a killed one has left, and remove it.
+///
+/// On macOS and FreeBSD a `flock` would refuse every process its byte of the new segment. There, a file
+/// that is old has been left.
 struct TemporaryName {
     path: PathBuf,
     locked: OpenFile,
@@ -213,7 +217,7 @@ impl TemporaryName {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
                 && let Ok(file) = OpenFile::at(&entry.path(), false, 0)
-                && file.try_lock().is_ok()
+                && if os::IS_LINUX { file.try_lock().is_ok() } else { is_old(&file) }
             {
                 let _ = fs::remove_file(entry.path());
             }
@@ -223,7 +227,7 @@ impl TemporaryName {
             let file = private().create_new(true).open(&path)?;
             let this = Self { path, locked: OpenFile::new(file.try_clone()?)? };
             // Another creator may have taken it for abandoned already.
-            if !matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+            if !(os::IS_LINUX && matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
                 && this.locked.is_at(&this.path)
             {
                 return Ok((file, this));
@@ -231,6 +235,11 @@ impl TemporaryName {
         }
         Err(io::Error::other("something keeps removing new files there"))
     }
+}
+
+fn is_old(file: &File) -> bool {
+    let age = file.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
+    age > Some(Duration::from_secs(3600))
 }
 
 impl Drop for TemporaryName {
@@ -251,6 +260,10 @@ fn remove_if_empty(path: &Path) -> Result<(), OpenError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
+    // By now it may be a segment, which must not be locked: see `TemporaryName`.
+    if !is_empty(file.metadata()?) {
+        return Err(OpenError::Exists);
+    }
     // Without the lock, the slower of two processes could remove the quicker one's new segment.
     match file.try_lock() {
         Ok(()) if is_empty(file.metadata()?) && file.is_at(path) => file::remove(path)?,

@@ -5,7 +5,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
+
+use super::os::{COARSE_MONOTONIC, COARSE_REALTIME};
+use crate::sys::common::nanoseconds;
 
 const SECOND: i64 = 1_000_000_000;
 /// A change of namespace that moves the clock by less than this goes unnoticed.
@@ -20,28 +23,17 @@ pub fn wall_clock() -> u64 {
     nanoseconds(SystemTime::now())
 }
 
-/// `time` in nanoseconds since the Unix epoch.
-pub fn nanoseconds(time: SystemTime) -> u64 {
-    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// The time that is `nanoseconds` after the Unix epoch.
-pub fn system_time(nanoseconds: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)
-}
-
 /// Nanoseconds on a clock that never steps, and that all processes share once they have called
 /// [`both_clocks`].
 #[inline]
 pub fn monotonic_clock() -> u64 {
-    namespace_clock(libc::CLOCK_MONOTONIC).saturating_sub_signed(OFFSET.load(SeqCst))
+    namespace_clock(libc::CLOCK_MONOTONIC).saturating_add_signed(OFFSET.load(SeqCst).wrapping_neg())
 }
 
 /// The same clock as of the kernel's last tick, a few milliseconds ago. It is much cheaper to read.
 #[inline]
 pub fn coarse_clock() -> u64 {
-    namespace_clock(libc::CLOCK_MONOTONIC_COARSE).saturating_sub_signed(OFFSET.load(SeqCst))
+    namespace_clock(COARSE_MONOTONIC).saturating_add_signed(OFFSET.load(SeqCst).wrapping_neg())
 }
 
 /// One instant on the wall clock and on the monotonic clock.
@@ -55,7 +47,7 @@ pub fn both_clocks() -> (u64, u64) {
         }
         GAP.store(gap, SeqCst);
     }
-    (wall, own.saturating_sub_signed(OFFSET.load(SeqCst)))
+    (wall, own.saturating_add_signed(OFFSET.load(SeqCst).wrapping_neg()))
 }
 
 /// The wall clock, and how far it is ahead of the namespace's monotonic clock.
@@ -70,10 +62,8 @@ fn wall_clock_and_gap() -> (u64, u64) {
     };
     // We may lose the processor during one measurement, but hardly during all.
     let (doubt, wall, least) = (0..3).map(measure).min().unwrap_or_default();
-    let coarse = |_| {
-        namespace_clock(libc::CLOCK_REALTIME_COARSE)
-            .wrapping_sub(namespace_clock(libc::CLOCK_MONOTONIC_COARSE))
-    };
+    let coarse =
+        |_| namespace_clock(COARSE_REALTIME).wrapping_sub(namespace_clock(COARSE_MONOTONIC));
     let exact = (0..3).map(coarse).find(|gap| gap.wrapping_sub(least) <= doubt);
     (wall, exact.unwrap_or(least.wrapping_add(doubt / 2)))
 }

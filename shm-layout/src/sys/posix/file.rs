@@ -8,31 +8,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use nix::unistd::geteuid;
 
 use super::descriptor::{Descriptor, Kept, OpenFile, closed, inode};
-use super::location::{Location, OpenError};
 use super::mapping::Mapping;
 use super::pids::PidNamespace;
-use super::{backend, key_file};
+use super::{backend, key_file, os};
 use crate::memory::access::{AttachId, Extent, Host, View, Windows, Writer};
 use crate::memory::header::{self, Geometry};
 use crate::memory::word::{Word, Words};
 use crate::model::fault::{self, Fault};
 use crate::reclaim::upkeep;
-
-/// What a segment is opened for.
-#[derive(Clone, Copy, Debug)]
-pub enum Access {
-    /// Reading alone.
-    Read,
-    /// Writing, if its owner is this user, root or the one given, or if nobody else could have
-    /// put it there.
-    Write(Option<u32>),
-    /// Writing, whoever owns it.
-    WriteAnyOwner,
-}
+use crate::sys::common::Access;
+use crate::sys::location::{Location, OpenError};
 
 /// An open, mapped segment.
 pub struct SegmentFile {
@@ -56,14 +44,11 @@ impl SegmentFile {
         geometry: Geometry,
         writable: bool,
     ) -> io::Result<Self> {
-        // On these a mapping refers to another file than the descriptor that it was made from.
-        let stacked = [OVERLAYFS_SUPER_MAGIC, FUSE_SUPER_MAGIC];
-        let stacked = fstatfs(&*file).is_ok_and(|found| stacked.contains(&found.filesystem_type()));
         Ok(Self {
             location,
             writable,
             forced_portable: backend::is_forced_portable()?,
-            lacks_mapped_locks: stacked.into(),
+            lacks_mapped_locks: os::lacks_mapped_locks(&file).into(),
             opened_in: PidNamespace::current(),
             sparse_size: 0,
             mapping: Mapping::new(file.as_fd(), geometry, writable)?,
@@ -166,6 +151,12 @@ impl SegmentFile {
         })
     }
 
+    /// The file's mode, owner and group, unless it is unnamed.
+    pub fn permissions(&self) -> Option<[u32; 3]> {
+        let found = self.location.as_ref().and(self.descriptor().ok())?.metadata().ok()?;
+        Some([found.mode() & 0o777, found.uid(), found.gid()])
+    }
+
     /// Whether every process here needs the portable back end, whatever its settings.
     pub fn needs_portable_backend(&self) -> bool {
         self.lacks_mapped_locks.load(Relaxed)
@@ -229,4 +220,19 @@ pub(super) fn remove(path: &Path) -> Result<(), OpenError> {
         };
         OpenError::Io(io::Error::new(error.kind(), cause))
     })
+}
+
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::ENOENT) => Self::NotFound,
+            Some(libc::EEXIST) => Self::Exists,
+            Some(libc::EACCES) => Self::PermissionDenied,
+            Some(libc::ELOOP) => Self::Symlink,
+            Some(libc::EMLINK) if cfg!(target_os = "freebsd") => Self::Symlink,
+            Some(libc::EISDIR | libc::ENXIO) => Self::Foreign,
+            Some(libc::ENOSPC | libc::EFBIG | libc::EDQUOT) => Self::NoRoom,
+            _ => Self::Io(error),
+        }
+    }
 }

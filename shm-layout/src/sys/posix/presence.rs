@@ -21,14 +21,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use super::backend;
 use super::clock::both_clocks;
-use super::descriptor::{Descriptor, byte_of};
+use super::descriptor::{Descriptor, WRITE_LOCK, byte_of};
 use super::file::SegmentFile;
 use super::fork::{self, ProcessId};
+use super::os;
 use super::pids::{self, PidNamespace};
 use crate::memory::access::AttachId;
 use crate::memory::header::KNOWN_FORMAT;
@@ -51,16 +50,20 @@ unsafe impl Send for Marker {}
 unsafe impl Sync for Marker {}
 
 impl Marker {
-    fn new(segment: &SegmentFile, file: &File, process: AttachId) -> io::Result<Self> {
+    /// There is none where nobody could look for it.
+    fn new(segment: &SegmentFile, file: &File, process: AttachId) -> io::Result<Option<Self>> {
+        if !os::IS_LINUX {
+            return Ok(None);
+        }
         let (len, offset) = (NonZeroUsize::MIN, marker_offset(segment, process) as i64);
         // SAFETY: a new mapping at an address of the kernel's choosing, which cannot be accessed.
         let marker = Self(unsafe {
             mmap(None, len, ProtFlags::PROT_NONE, MapFlags::MAP_SHARED, file, offset)
         }?);
         // SAFETY: the range is that mapping.
-        match unsafe { madvise(marker.0, 1, MmapAdvise::MADV_DONTFORK) } {
+        match unsafe { os::keep_from_children(marker.0) } {
             // An inherited marker misleads only if that child is given its dead ancestor's pid.
-            Ok(()) | Err(Errno::EINVAL) => Ok(marker),
+            Ok(()) | Err(Errno::EINVAL) => Ok(Some(marker)),
             Err(errno) => Err(errno.into()),
         }
     }
@@ -91,11 +94,11 @@ impl Presence {
         // A child that was forked meanwhile would inherit the lock's descriptor, or the marker.
         let (id, sign, marker) = fork::without_forks(|| {
             if let Some((id, marker)) = take_mapped_lock(segment)? {
-                return Ok((id, Sign::MappedLock, Some(marker)));
+                return Ok((id, Sign::MappedLock, marker));
             }
             match segment.descriptor() {
                 Ok(file) => take_classic_lock(segment, &file)
-                    .map(|(id, marker)| (id, Sign::ClassicLock, Some(marker))),
+                    .map(|(id, marker)| (id, Sign::ClassicLock, marker)),
                 // Only the creator's family can reach an unnamed segment, and a pid will do for it.
                 Err(error) => (segment.location().is_none() && namespace.is(segment.opened_in))
                     .then(|| {
@@ -143,7 +146,7 @@ impl Presence {
     /// Takes a classic lock again, in case the server has closed a descriptor of the file, and says
     /// whether others can now see that this process lives.
     pub fn renew(&self) -> bool {
-        let locked = |file: Descriptor| file.set_classic_lock(self.id, libc::F_WRLCK).is_ok();
+        let locked = |file: Descriptor| file.set_classic_lock(self.id, WRITE_LOCK).is_ok();
         self.identity.sign != Sign::ClassicLock || self.segment.descriptor().is_ok_and(locked)
     }
 }
@@ -162,7 +165,7 @@ impl Drop for Presence {
 }
 
 /// `None` if that sort of lock cannot be had, or does not work here.
-fn take_mapped_lock(segment: &SegmentFile) -> io::Result<Option<(AttachId, Marker)>> {
+fn take_mapped_lock(segment: &SegmentFile) -> io::Result<Option<(AttachId, Option<Marker>)>> {
     // Beside a classic lock of ours, the new lock's descriptor could not be closed.
     if segment.forced_portable
         || segment.needs_portable_backend()
@@ -172,8 +175,8 @@ fn take_mapped_lock(segment: &SegmentFile) -> io::Result<Option<(AttachId, Marke
     }
     // A description of its own: children share an inherited one, and would share its locks.
     let Ok(fresh) = segment.reopen(0) else { return Ok(None) };
-    let lock = |id| fcntl(&*fresh, FcntlArg::F_OFD_SETLK(&byte_of(id, libc::F_WRLCK))).map(drop);
-    match backend::honours(libc::MADV_DONTFORK).then(|| lock_any_id(segment, lock)) {
+    let lock = |id| os::lock_description(&fresh, &byte_of(id, WRITE_LOCK));
+    match os::can_keep_from_children().then(|| lock_any_id(segment, lock)) {
         Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
         Some(Ok(id)) => {
             let marker = Marker::new(segment, &fresh, id)?;
@@ -189,8 +192,11 @@ fn take_mapped_lock(segment: &SegmentFile) -> io::Result<Option<(AttachId, Marke
     Ok(None)
 }
 
-fn take_classic_lock(segment: &SegmentFile, file: &Descriptor) -> io::Result<(AttachId, Marker)> {
-    let lock = || lock_any_id(segment, |id| file.set_classic_lock(id, libc::F_WRLCK));
+fn take_classic_lock(
+    segment: &SegmentFile,
+    file: &Descriptor,
+) -> io::Result<(AttachId, Option<Marker>)> {
+    let lock = || lock_any_id(segment, |id| file.set_classic_lock(id, WRITE_LOCK));
     let id = segment.kept.add_classic_lock(lock)?;
     let marker =
         Marker::new(segment, file, id).inspect_err(|_| segment.kept.remove_classic_lock(id))?;

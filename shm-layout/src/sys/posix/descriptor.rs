@@ -18,8 +18,13 @@ use std::sync::{Arc, Mutex};
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::backend;
-use super::fork::{ProcessLocal, lock};
+use super::fork::ProcessLocal;
 use crate::memory::access::AttachId;
+use crate::sys::common::lock;
+
+pub(super) const WRITE_LOCK: i16 = libc::F_WRLCK as _;
+const READ_LOCK: i16 = libc::F_RDLCK as _;
+const NO_LOCK: i16 = libc::F_UNLCK as _;
 
 static HELD: ProcessLocal<Mutex<Held>> = ProcessLocal::new();
 
@@ -124,7 +129,7 @@ impl Drop for OpenFile {
                 // SAFETY: it is not used again.
                 unsafe { ManuallyDrop::drop(&mut self.file) };
                 for (kept, id) in held.iter().flat_map(|held| held.locks_on(self.inode)) {
-                    kept.get().map(|file| file.set_classic_lock(*id, libc::F_WRLCK));
+                    kept.get().map(|file| file.set_classic_lock(*id, WRITE_LOCK));
                 }
             }
         }
@@ -150,7 +155,7 @@ impl<'a> Descriptor<'a> {
         self.fd
     }
 
-    pub(super) fn set_classic_lock(&self, process: AttachId, lock_type: i32) -> nix::Result<()> {
+    pub(super) fn set_classic_lock(&self, process: AttachId, lock_type: i16) -> nix::Result<()> {
         fcntl(self.fd, FcntlArg::F_SETLK(&byte_of(process, lock_type))).map(drop)
     }
 }
@@ -216,7 +221,7 @@ impl Kept {
     }
 
     pub fn remove_classic_lock(self: &Arc<Self>, process: AttachId) {
-        self.get().map(|file| file.set_classic_lock(process, libc::F_UNLCK));
+        self.get().map(|file| file.set_classic_lock(process, NO_LOCK));
         let spare = HELD.existing().map(lock).map(|mut held| {
             held.locks.retain(|(kept, id)| !Arc::ptr_eq(kept, self) || *id != process);
             std::mem::take(&mut held.spare)
@@ -233,10 +238,10 @@ impl Kept {
 
     /// Whether `process` holds a lock of either sort on this file, to which `file` leads.
     pub fn is_locked(&self, file: &File, process: AttachId) -> nix::Result<bool> {
-        let mut found = byte_of(process, libc::F_RDLCK);
+        let mut found = byte_of(process, READ_LOCK);
         fcntl(file, FcntlArg::F_GETLK(&mut found))?;
         // That shows every lock but the caller's own classic ones.
-        Ok(i32::from(found.l_type) != libc::F_UNLCK || self.has_classic_lock(|id| id == process))
+        Ok(found.l_type != NO_LOCK || self.has_classic_lock(|id| id == process))
     }
 }
 
@@ -247,9 +252,12 @@ impl Drop for Kept {
 }
 
 /// A process's lock is on the byte whose offset is its attach id.
-pub(super) fn byte_of(process: AttachId, lock_type: i32) -> libc::flock {
-    let (l_type, l_whence) = (lock_type as i16, libc::SEEK_SET as i16);
-    libc::flock { l_type, l_whence, l_start: process.get() as i64, l_len: 1, l_pid: 0 }
+pub(super) fn byte_of(process: AttachId, lock_type: i16) -> libc::flock {
+    // SAFETY: it consists of integers. Which, and in what order, differs between systems.
+    let mut byte: libc::flock = unsafe { std::mem::zeroed() };
+    (byte.l_type, byte.l_whence) = (lock_type, libc::SEEK_SET as i16);
+    (byte.l_start, byte.l_len) = (process.get() as i64, 1);
+    byte
 }
 
 pub(super) fn closed() -> io::Error {

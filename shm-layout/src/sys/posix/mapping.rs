@@ -13,9 +13,10 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use nix::errno::Errno;
-use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap, mremap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::unistd::{SysconfVar, sysconf};
 
+use super::os;
 use crate::memory::header::Geometry;
 use crate::memory::word::Word;
 
@@ -78,12 +79,7 @@ impl Mapping {
         let before = words.as_ptr().addr() % (self.page_words * 8);
         let start = words.as_ptr().cast::<c_void>().wrapping_byte_sub(before).cast_mut();
         let bytes = before + size_of_val(words);
-        // SAFETY: this advice changes no content.
-        match Errno::result(unsafe { libc::madvise(start, bytes, libc::MADV_POPULATE_READ) }) {
-            // Before Linux 5.14 the advice is unknown.
-            Ok(_) | Err(Errno::EINVAL) => Ok(()),
-            Err(errno) => Err(errno.into()),
-        }
+        os::populate(start, bytes)
     }
 
     /// The words that a window maps. It starts on a page, and so may overlap the one before.
@@ -122,8 +118,7 @@ impl Mapping {
             None => self.map_without_descriptor(index)?,
         };
         // A core dump is no place for a server's activities, nor for the unused end of a window.
-        // SAFETY: this advice changes no content.
-        unsafe { libc::madvise(new.as_ptr(), bytes, libc::MADV_DONTDUMP) };
+        os::leave_out_of_dumps(new, bytes);
         match self.windows[index].compare_exchange(ptr::null_mut(), new.as_ptr(), AcqRel, Acquire) {
             Ok(_) => Ok(new),
             Err(theirs) => {
@@ -134,8 +129,7 @@ impl Mapping {
         }
     }
 
-    /// For a daemon that has closed every descriptor. `mremap` with an old size of 0 maps a file
-    /// again from any page of an existing mapping, and may go on past that mapping's end.
+    /// For a daemon that has closed every descriptor.
     fn map_without_descriptor(&self, index: usize) -> io::Result<NonNull<c_void>> {
         let before = index.checked_sub(1).ok_or(Errno::EBADF)?;
         let (range, page) = (self.range(index), self.page_words * 8);
@@ -143,7 +137,7 @@ impl Mapping {
         let source = NonNull::from(&self.window(before, || None)?[last_page]).cast();
         // SAFETY: the old mapping stays as it is. Of the new one, we drop the page that we started from.
         unsafe {
-            let new = mremap(source, 0, page + range.len() * 8, MRemapFlags::MREMAP_MAYMOVE, None)?;
+            let new = os::map_again(source, page + range.len() * 8)?;
             let _ = munmap(new, page);
             Ok(new.byte_add(page))
         }

@@ -15,8 +15,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use super::descriptor::OpenFile;
-use super::location::Location;
 use crate::model::secrecy::{KEY_BYTES, Key, Secrecy};
+use crate::sys::location::Location;
 
 const PREFIX: &str = ".shmstat-key-";
 /// More than a key and the longest name of a file.

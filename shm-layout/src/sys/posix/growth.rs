@@ -2,16 +2,17 @@
 //!
 //! Any number of processes may do so at once. So neither way of doing it can shorten the file or
 //! overwrite a byte, as `ftruncate` and a plain `write` could.
+#![allow(clippy::unnecessary_cast, reason = "these integers differ between systems")]
 
 use std::fs::File;
 use std::io::{self, Read};
 
 use nix::errno::Errno;
-use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statvfs::fstatvfs;
 
 use super::file::SegmentFile;
+use super::os;
 
 /// A signal makes tmpfs start over, so go in steps that a profiler's timer lets finish.
 const STEP: u64 = 64 << 10;
@@ -26,8 +27,14 @@ impl SegmentFile {
         }
         match self.descriptor() {
             Ok(file) => {
-                let appended = self.forced_portable && self.append_zeros(end).is_ok();
+                let appended = self.forced_portable
+                    && end > self.sparse_size
+                    && self.append_zeros(end).is_ok();
                 match if appended { Ok(()) } else { allocate(&file, start, end) } {
+                    // Nothing else fills a hole safely, so all that is left is to see that there is room.
+                    Err(Errno::EOPNOTSUPP | Errno::ENOSYS) if end <= self.sparse_size => {
+                        (to <= self.ceiling()).then_some(()).ok_or(Errno::ENOSPC)?
+                    }
                     Err(Errno::EOPNOTSUPP | Errno::ENOSYS) => self.append_zeros(end)?,
                     allocated => allocated?,
                 }
@@ -69,23 +76,24 @@ impl SegmentFile {
         // One with no size limit, such as ramfs, reports no blocks at all.
         let space = self.descriptor().ok().and_then(|file| fstatvfs(&*file).ok());
         let space = space.filter(|space| space.blocks() > 0).map(|space| {
-            space.blocks_available().saturating_mul(space.fragment_size()).saturating_add(published)
+            (space.blocks_available() as u64)
+                .saturating_mul(space.fragment_size())
+                .saturating_add(published)
         });
-        let address_space = getrlimit(Resource::RLIMIT_AS).ok().map(|(limit, _)| limit / 2);
+        let address_space = getrlimit(Resource::RLIMIT_AS).ok().map(|(limit, _)| limit as u64 / 2);
         let limits = [space, address_space, file_size_limit().ok()];
         (limits.into_iter().flatten().min().unwrap_or(u64::MAX) / 8) as usize
     }
 }
 
 pub(super) fn file_size_limit() -> io::Result<u64> {
-    Ok(getrlimit(Resource::RLIMIT_FSIZE)?.0)
+    Ok(getrlimit(Resource::RLIMIT_FSIZE)?.0 as u64)
 }
 
 fn allocate(file: &File, start: u64, end: u64) -> nix::Result<()> {
     (start..end).step_by(STEP as usize).try_for_each(|offset| {
         let len = STEP.min(end - offset) as i64;
-        let mut tries =
-            (0..1000).map(|_| fallocate(file, FallocateFlags::empty(), offset as i64, len));
+        let mut tries = (0..1000).map(|_| os::allocate(file, offset as i64, len));
         tries.find(|tried| *tried != Err(Errno::EINTR)).unwrap_or(Err(Errno::EINTR))
     })
 }

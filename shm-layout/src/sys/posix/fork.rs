@@ -11,13 +11,13 @@ use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use memmap2::{MmapMut, MmapRaw};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
-use super::{backend, pids};
+use super::{backend, os, pids};
+use crate::sys::common::{ExitHandler, unique};
 
 /// All zeros in a new process.
 struct Page {
@@ -35,23 +35,6 @@ thread_local! {
     static OWN_MEMORY: Cell<Option<NonNull<[u8]>>> = const { Cell::new(None) };
 }
 
-/// A number, never 0, that no earlier call in this process or its ancestors has had.
-pub fn unique() -> u64 {
-    unique_before(0)
-}
-
-/// The same, and no later call has the next `gap` numbers either.
-pub fn unique_before(gap: u64) -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    LAST.fetch_add(1 + gap, Relaxed) + 1
-}
-
-/// Locks a mutex whose holders leave it consistent at every step.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Whether the kernel itself tells a child that it is one, however it was forked.
 pub(super) fn kernel_wipes() -> bool {
     KERNEL_WIPES.load(Relaxed)
@@ -67,7 +50,7 @@ fn page() -> io::Result<&'static Page> {
     loop {
         // Threads that race here each register the hooks, which does no harm.
         if !HOOKED.load(Acquire) {
-            let wipes = !backend::is_forced_portable()? && backend::honours(libc::MADV_WIPEONFORK);
+            let wipes = !backend::is_forced_portable()? && os::can_wipe_on_fork();
             KERNEL_WIPES.store(wipes, Relaxed);
             // SAFETY: the handlers are safe, and libc forgets them if their library is unloaded.
             match unsafe { libc::pthread_atfork(Some(close_gate), Some(open_gate), Some(in_child)) }
@@ -91,7 +74,7 @@ fn map_wiped(bytes: usize) -> io::Result<MmapRaw> {
     let map = MmapRaw::from(MmapMut::map_anon(bytes)?);
     if kernel_wipes() {
         // SAFETY: the range is the mapping that we have just made, and nobody else knows of it.
-        unsafe { madvise(start_of(&map).cast(), bytes, MmapAdvise::MADV_WIPEONFORK) }?;
+        unsafe { os::wipe_on_fork(start_of(&map).cast(), bytes) }?;
     }
     Ok(map)
 }
@@ -133,7 +116,7 @@ pub(super) fn without_forks<T>(work: impl FnOnce() -> T) -> T {
 
 extern "C" fn close_gate() {
     let Some(Page { fork_gate, .. }) = existing_page() else { return };
-    let thread = pids::thread_id();
+    let thread = os::thread_id();
     while fork_gate.compare_exchange(0, thread, Acquire, Relaxed).is_err_and(|by| by != thread) {
         std::thread::sleep(Duration::from_micros(20));
     }
@@ -141,14 +124,8 @@ extern "C" fn close_gate() {
 
 extern "C" fn open_gate() {
     if let Some(page) = existing_page() {
-        let _ = page.fork_gate.compare_exchange(pids::thread_id(), 0, Release, Relaxed);
+        let _ = page.fork_gate.compare_exchange(os::thread_id(), 0, Release, Relaxed);
     }
-}
-
-/// What is to be done at `exit`.
-pub trait ExitHandler {
-    /// Only glibc gives the status.
-    fn at_exit(status: Option<u8>);
 }
 
 /// Has libc call `H` at `exit`.

@@ -1,26 +1,19 @@
-//! What a pid and `/proc` can say about a process.
+//! What a pid can say about a process.
 
 use std::fs;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::kill;
-use nix::unistd::{Pid, getppid, gettid};
+use nix::unistd::{Pid, getppid};
 
-use crate::memory::identity::{self, Life};
+use super::os;
+use crate::memory::identity::Life;
 
 /// The namespace as last found, and the process that found it. A child in a `chroot` inherits them.
 static KNOWN: AtomicU64 = AtomicU64::new(0);
 static KNOWN_TO: AtomicU32 = AtomicU32::new(0);
-
-/// The calling thread's id.
-pub fn thread_id() -> u32 {
-    gettid().as_raw() as u32
-}
 
 /// Forgets the namespace in a child that is in another, where its parent has no pid.
 pub(super) fn notice_fork() {
@@ -29,19 +22,15 @@ pub(super) fn notice_fork() {
     }
 }
 
-/// Names a pid namespace, as [`Identity::pid_namespace`](identity::Identity) does.
+/// Names a pid namespace, as [`Identity::pid_namespace`](crate::memory::identity::Identity) does.
 #[derive(Clone, Copy, Debug)]
 pub struct PidNamespace(pub u64);
 
 impl PidNamespace {
     /// That of the calling process.
     pub fn current() -> Self {
-        let inode = || Some(fs::metadata("/proc/self/ns/pid").ok()?.ino());
-        // gVisor has none, or makes up a new one each time that it is asked.
-        let by_inode = || inode().filter(|&first| inode() == Some(first));
-        let by_init = || Some(identity::NO_INODE | boot_time()? << 24 ^ Stat::of(1)?.started);
         let pid = std::process::id();
-        match by_inode().or_else(by_init) {
+        match os::pid_namespace() {
             Some(found) => KNOWN.store(found, Relaxed),
             None if KNOWN_TO.load(Relaxed) != pid => notice_fork(),
             None => {}
@@ -56,45 +45,9 @@ impl PidNamespace {
     }
 }
 
-/// In seconds since the Unix epoch.
-fn boot_time() -> Option<u64> {
-    let stat = fs::read_to_string("/proc/stat").ok()?;
-    stat.lines().find_map(|line| line.strip_prefix("btime ")?.parse().ok())
-}
-
-/// Part of `/proc/PID/stat`.
-struct Stat {
-    zombie: bool,
-    threads: u64,
-    /// In clock ticks since boot.
-    started: u64,
-}
-
-impl Stat {
-    fn of(pid: u32) -> Option<Self> {
-        // A `/proc` of another namespace numbers its processes differently.
-        let own = fs::read_link("/proc/self").ok()?.to_str()?.parse::<u32>().ok()?;
-        let stat =
-            (own == std::process::id()).then(|| fs::read(format!("/proc/{pid}/stat")))?.ok()?;
-        // The name is field 2, and may hold anything. Then come fields 3, 20 and 22.
-        let stat = String::from_utf8_lossy(&stat);
-        let mut fields = stat.rsplit_once(')')?.1.split_ascii_whitespace();
-        let zombie = matches!(fields.next()?, "Z" | "X");
-        Some(Self {
-            zombie,
-            threads: fields.nth(16)?.parse().ok()?,
-            started: fields.nth(1)?.parse().ok()?,
-        })
-    }
-
-    fn start_tag(&self) -> u16 {
-        (self.started as u16).max(1)
-    }
-}
-
-/// This process's [`Identity::start_tag`](identity::Identity); 0 without `/proc`.
+/// This process's [`Identity::start_tag`](crate::memory::identity::Identity); 0 without `/proc`.
 pub(super) fn start_tag() -> u16 {
-    Stat::of(std::process::id()).map_or(0, |stat| stat.start_tag())
+    os::stat(std::process::id()).map_or(0, |stat| stat.start_tag())
 }
 
 /// Whether `pid`, in this namespace, is still the process that attached. That one had `start_tag`,
@@ -109,25 +62,15 @@ pub(super) fn life_of(pid: u32, start_tag: u16, marker: Option<u64>) -> Life {
     }
 }
 
-/// False for a zombie too, and where the kernel has no `pidfd_open`.
-pub(super) fn is_running(pid: u32) -> bool {
-    // SAFETY: the call takes no pointer.
-    let opened = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
-    // SAFETY: it has just been opened, and so is ours.
-    let Some(pidfd) = (opened >= 0).then(|| unsafe { OwnedFd::from_raw_fd(opened as i32) }) else {
-        return false;
-    };
-    poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
-}
-
 /// What `/proc` says of it. Where that says nothing, it may be alive.
 fn life_in_proc(pid: u32, start_tag: u16, marker: Option<u64>) -> Life {
-    let Some(stat) = Stat::of(pid) else { return Life::Alive };
+    let Some(stat) = os::stat(pid) else { return Life::Alive };
     if stat.zombie && stat.threads <= 1 {
         return Life::Dead;
     }
     // Only the same user may read these. They read as empty once the main thread has ended.
-    let maps = marker.and_then(|_| fs::read(format!("/proc/{pid}/maps")).ok());
+    let maps =
+        marker.filter(|_| os::IS_LINUX).and_then(|_| fs::read(format!("/proc/{pid}/maps")).ok());
     match marker.zip(maps.filter(|maps| !maps.is_empty() || stat.threads <= 1)) {
         Some((marker, maps)) => {
             let marker = format!(" {marker:08x} ");
@@ -139,7 +82,7 @@ fn life_in_proc(pid: u32, start_tag: u16, marker: Option<u64>) -> Life {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::process::Command;
     use std::thread;

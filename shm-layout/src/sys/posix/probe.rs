@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 
 use super::descriptor::Descriptor;
 use super::file::SegmentFile;
+use super::os;
 use super::pids::{self, PidNamespace};
 use super::presence;
 use crate::memory::access::{AttachId, View};
@@ -60,7 +61,7 @@ impl<'a> Probe<'a> {
     /// Whether a process that runs has `pid` in `namespace`. It is no proof that this is the one that
     /// attached. But unlike a lock, it takes no longer to ask about when there are many.
     pub fn is_running(&self, pid: u32, namespace: u64) -> bool {
-        self.is_near(PidNamespace(namespace)) && pids::is_running(pid)
+        self.is_near(PidNamespace(namespace)) && os::is_running(pid)
     }
 
     fn life_without_lock(&mut self, process: AttachId) -> Life {

@@ -1,0 +1,23 @@
+//! What the standard library has only in a later Rust than the oldest that shmstat supports.
+
+/// Tells the compiler that the branch which calls it is seldom taken.
+#[cold]
+#[inline(always)]
+pub fn cold_path() {}
+
+/// At most `bytes` of `text`, cut between two characters.
+#[inline]
+pub fn cut(text: &str, bytes: usize) -> &str {
+    if text.len() <= bytes {
+        return text;
+    }
+    (0..=bytes).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
+/// Adds `value` to `list`, and gives it back.
+#[inline]
+pub fn push_mut<T>(list: &mut Vec<T>, value: T) -> &mut T {
+    let at = list.len();
+    list.push(value);
+    &mut list[at]
+}
