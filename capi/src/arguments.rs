@@ -29,7 +29,12 @@ pub(crate) unsafe fn array<'a, T>(start: *const T, count: usize) -> &'a [T] {
 #[inline]
 pub(crate) unsafe fn text<'a>(data: *const c_char, length: usize) -> Cow<'a, str> {
     // SAFETY: the caller's promise.
-    String::from_utf8_lossy(unsafe { array(data.cast(), length) })
+    let bytes = unsafe { array(data.cast::<u8>(), length) };
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8, and much quicker to check.
+        return unsafe { str::from_utf8_unchecked(bytes) }.into();
+    }
+    String::from_utf8_lossy(bytes)
 }
 
 /// # Safety

@@ -1,5 +1,6 @@
 //! Kinds, series and updates.
 
+use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
 use shmstat::{Amount, DynamicHandle, DynamicSeries, Update};
@@ -10,7 +11,7 @@ use crate::definition::shmstat_definition;
 use crate::segment::shmstat_segment;
 use crate::status::{contained, invalid, made, required, shmstat_status};
 
-/// Up to this many label values take no allocation.
+/// Up to this many label values take no allocation, which is as many as a series can have.
 const FEW_LABELS: usize = 64;
 
 /// A registered kind.
@@ -64,8 +65,15 @@ unsafe fn with_labels<T>(
 ) -> T {
     // SAFETY: the caller's promise.
     let texts = unsafe { array(labels, count).iter().map(|label| text(label.data, label.length)) };
-    let texts = SmallVec::<[_; FEW_LABELS]>::from_iter(texts);
-    work(&SmallVec::<[&str; FEW_LABELS]>::from_iter(texts.iter().map(|text| &**text)))
+    let mut values = SmallVec::<[&str; FEW_LABELS]>::new();
+    for text in texts.clone() {
+        let Cow::Borrowed(text) = text else {
+            let mended = Vec::from_iter(texts);
+            return work(&Vec::from_iter(mended.iter().map(|text| &**text)));
+        };
+        values.push(text);
+    }
+    work(&values)
 }
 
 /// Registers a kind, or joins the processes that have, in whatever language. If the segment has

@@ -95,13 +95,17 @@ impl shmstat_field {
             )
         };
         let wrong = |cause: String| invalid(format!("invalid field {name:?}: {cause}"));
-        let combines = [Combine::Sum, Combine::Min, Combine::Max, Combine::Latest, Combine::Each];
+        let combine = match self.combine {
+            SHMSTAT_SUM => Combine::Sum,
+            SHMSTAT_MIN => Combine::Min,
+            SHMSTAT_MAX => Combine::Max,
+            SHMSTAT_LATEST => Combine::Latest,
+            SHMSTAT_EACH => Combine::Each,
+            other => return Err(wrong(format!("{other} is no way to combine"))),
+        };
         let mut field = match self.r#type {
             SHMSTAT_COUNTER => Field::counter(name),
-            SHMSTAT_GAUGE => match combines.get(self.combine as usize) {
-                Some(&combine) => Field::gauge(name, combine),
-                None => return Err(wrong(format!("{} is no way to combine", self.combine))),
-            },
+            SHMSTAT_GAUGE => Field::gauge(name, combine),
             SHMSTAT_HISTOGRAM if self.bounds.is_null() => Field::histogram(name, DEFAULT_BUCKETS),
             SHMSTAT_HISTOGRAM => Field::histogram(name, bounds),
             SHMSTAT_EXPONENTIAL => Field::exponential(name),

@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from c_support import CAPI, PREFIX, free_port, get, parse, run, running, until
 
 import shmstat
+from c_support import CAPI, PREFIX, free_port, get, parse, run, running, until
 
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Werror", "-g"]
 C99 = ["cc", "-std=c99", "-pedantic"]
@@ -59,8 +59,9 @@ def test_every_function(build, folder, way):
     assert (limits, found["shortages"]["values"]) == ([100, 0o640], 6)
     [jobs] = found["kinds"]
     assert (jobs["series_limit"], jobs["fields"][4]["schema"]) == (50, 2)
-    assert sorted(left["orderly"] for left in found["departures"]) == [False, True]
-    for left in found["departures"]:
+    workers = [left for left in found["departures"] if left["slot"]["role"] == "worker"]
+    assert sorted(left["orderly"] for left in workers) == [False, True]
+    for left in workers:
         slot = left["slot"]
         assert (left["exit_status"], slot["state"]["name"], slot["route"]) == (3, "busy", "/{id}")
         assert (slot["activity"]["text"], slot["waits"]) == ("GET /7", ["db:query"])
@@ -86,11 +87,19 @@ def test_unloading_it_is_safe_beside_threads_and_forks(build, folder):
 def test_c_rust_and_python_count_in_one_kind(build, folder):
     code = "import shmstat as s; s.open(__import__('sys').argv[1]); "
     code += "s.Counter('hits', 'Hits.', ['route']).labels('/').inc(300)"
-    workers = [[build("tests/worker.c", C99)], [PREFIX / "bin/rust-worker"], [sys.executable, "-c", code]]
+    workers = [
+        [build("tests/worker.c", C99)],
+        [PREFIX / "bin/rust-worker"],
+        [sys.executable, "-c", code],
+    ]
     statuses = [run(*worker, folder / "segment", check=False).returncode for worker in workers * 2]
     assert statuses == [-9, 0, 0] * 2
-    [hits] = [kind for kind in shmstat.snapshot(folder / "segment")["kinds"] if kind["name"] == "hits"]
-    assert [(series["labels"], series["total"]) for series in hits["series"]] == [(["/"], {"total": 2640})]
+    [hits] = [
+        kind for kind in shmstat.snapshot(folder / "segment")["kinds"] if kind["name"] == "hits"
+    ]
+    assert [(series["labels"], series["total"]) for series in hits["series"]] == [
+        (["/"], {"total": 2640})
+    ]
 
 
 def test_the_prefork_example_under_the_sanitizer(build, folder):
@@ -115,13 +124,19 @@ def test_the_prefork_example_under_the_sanitizer(build, folder):
         assert page["http_requests_total{route=other}"] == 301
         assert page["http_latency_seconds_count{route=other}"] == 301
         server.terminate()
-        assert (server.communicate(timeout=60)[1], server.returncode) == (b"", 0)
+        errors = server.communicate(timeout=60)[1].decode()
+        assert not errors and server.returncode == 0, errors
     killed = [left for left in shmstat.snapshot(segment)["departures"] if left["signal"] == 9]
-    assert [(left["slot"]["route"], left["slot"]["waits"]) for left in killed] == [("/slow", ["timer:sleep"])] * 6
+    assert [(left["slot"]["route"], left["slot"]["waits"]) for left in killed] == [
+        ("/slow", ["timer:sleep"])
+    ] * 6
 
 
 def test_the_manuals_example(build, folder, tmp_path):
     [code] = re.findall(r"```c\n(.*?)```", (CAPI.parent / "docs/c.md").read_text(), re.S)
     (tmp_path / "example.c").write_text(code.replace('"shop"', f'"{folder}/shop"'))
     run(build(tmp_path / "example.c", C99))
-    assert parse(run("shmstat", "metrics", folder / "shop").stdout)["http_requests_total{route=/cart}"] == 1
+    assert (
+        parse(run("shmstat", "metrics", folder / "shop").stdout)["http_requests_total{route=/cart}"]
+        == 1
+    )

@@ -10,9 +10,9 @@ import subprocess
 import time
 
 import pytest
-from c_support import CAPI, PREFIX, free_port, get, parse, run, running, until
 
 import shmstat
+from c_support import CAPI, PREFIX, free_port, get, parse, run, running, until
 
 MORE = """
 location /slow { content_by_lua_block { ngx.sleep(600) } }
@@ -32,7 +32,8 @@ class Nginx:
         self.port, self.segment, self.folder = free_port(), folder / "segment", folder
         [text] = re.findall(r"```nginx\n(.*?)```", (CAPI.parent / "docs/c.md").read_text(), re.S)
         paths = " ".join(
-            f"{use}_temp_path {folder}/{use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+            f"{use}_temp_path {folder}/{use};"
+            for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         )
         changes = {
             "http {": f"http {{ {paths} access_log {folder}/access.log;",
@@ -72,7 +73,9 @@ def nginx(folder, needs):
         until(lambda: server.segment.exists() and len(server.workers()) == 2)
         yield server
     errors = (folder / "error.log").read_text().splitlines()
-    assert [line for line in errors if "exited on signal 9" not in line and "[notice]" not in line] == []
+    assert [
+        line for line in errors if "exited on signal 9" not in line and "[notice]" not in line
+    ] == []
 
 
 def test_each_request_is_an_activity_until_it_ends(nginx):
@@ -91,7 +94,7 @@ def test_each_request_is_an_activity_until_it_ends(nginx):
 
 def test_held_series_and_mistakes(nginx):
     errors = get(nginx.port, "/held").splitlines()
-    assert "rising" in errors[0] or "rise" in errors[0]
+    assert errors[0].startswith('shmstat: invalid kind "bad"')
     assert errors[1] == "shmstat: nginx_requests takes 1 label values"
     page = parse(get(nginx.port, "/metrics"))
     names = ["held_total{a=7}", "sizes_bucket{le=1.0}", "sizes_bucket{le=2.0}"]

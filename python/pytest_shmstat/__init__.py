@@ -57,7 +57,9 @@ def shmstat_segment() -> Iterator[Path]:
     from shmstat import _isolation, _native
 
     with (
-        tempfile.TemporaryDirectory(dir=_native.SEGMENT_DIRECTORY, prefix="shmstat-test-") as folder,
+        tempfile.TemporaryDirectory(
+            dir=_native.SEGMENT_DIRECTORY, prefix="shmstat-test-"
+        ) as folder,
         _isolation.isolated(f"{folder}/segment"),
     ):
         yield Path(folder, "segment")

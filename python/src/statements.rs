@@ -72,7 +72,7 @@ impl Statements {
         let statement = Arc::new(Statement {
             system,
             id: format!("{:016x}", fnv(&text)),
-            text: cut(text, MOST_TEXT_BYTES).into(),
+            text: cut(&text, MOST_TEXT_BYTES).into(),
             wait: WAITS.into_iter().find(is_verb).unwrap_or("db:query"),
             handle: self.handle.clone(),
         });

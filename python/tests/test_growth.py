@@ -131,7 +131,8 @@ def test_threads_can_share_their_entries(tmp_path):
     code = """
 import os, threading, shmstat
 latency = shmstat.Histogram("latency", "h", ["a"])
-children, turn, end = [latency.labels(n) for n in range(200)], threading.Lock(), threading.Barrier(100)
+children = [latency.labels(n) for n in range(200)]
+turn, end = threading.Lock(), threading.Barrier(100)
 def work():
     with turn:
         for child in children:

@@ -57,8 +57,10 @@ impl<'a> Directory<'a> {
         let mut rows = self.rows.cursor();
         let used = self.rows_used()?;
         // Addresses are too regular to be used as they are.
-        let picked =
-            |at| (address.wrapping_add(at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % used;
+        let picked = |at| {
+            ((address.wrapping_add(at) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize
+                % used
+        };
         let picked = (0..if used > SEARCHED { SEARCHED } else { 0 }).map(picked);
         for index in (0..used.min(SEARCHED)).chain(picked).chain(used..) {
             let row = match rows.row(self.view, index)? {

@@ -21,3 +21,9 @@ pub fn push_mut<T>(list: &mut Vec<T>, value: T) -> &mut T {
     list.push(value);
     &mut list[at]
 }
+
+/// The position in `list` of an item that is borrowed from it.
+pub fn element_offset<T>(list: &[T], item: &T) -> Option<usize> {
+    let bytes = std::ptr::from_ref(item).addr().checked_sub(list.as_ptr().addr())?;
+    bytes.checked_div(size_of::<T>()).filter(|&at| at < list.len())
+}

@@ -263,7 +263,11 @@ impl<'a> Set<'a> {
         if in_vain >= highest {
             self.hint(writer, VACANCIES).cas(vacancies, 0, Relaxed);
         } else {
-            search.cas(before, ((in_vain << 32) | ((start + count) % highest)) as u64, Relaxed);
+            search.cas(
+                before,
+                (in_vain as u64) << 32 | ((start + count) % highest) as u64,
+                Relaxed,
+            );
         }
         Ok(None)
     }

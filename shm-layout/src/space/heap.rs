@@ -29,7 +29,7 @@ const _: () = assert!(CHUNK_WORDS == CHUNK_HEADER_WORDS + MAX_BLOCK_WORDS);
 
 /// What is [noted as loose](note_loose) when a process has died in the middle of something that only a
 /// collection clears up.
-pub(crate) const DEBRIS: usize = 1 << 40;
+pub(crate) const DEBRIS: usize = 1 << if usize::BITS < 64 { 30 } else { 40 };
 /// The cost of a load that misses the cache.
 pub(crate) const MISS: usize = 80;
 /// The cost of looking through a chunk's owner words, on a page that this process may not have touched.

@@ -1,8 +1,8 @@
 //! What is the same on every platform.
 
 use std::process::ExitStatus;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -33,6 +33,13 @@ pub fn unique() -> u64 {
 pub fn unique_before(gap: u64) -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_add(1 + gap, Relaxed) + 1
+}
+
+/// Never drops `value`. Unlike `forget`, it leaves it where a server's leak checker can see it.
+pub fn keep_for_ever<T>(value: T) {
+    static LAST: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+    let kept = Box::leak(Box::new((AtomicPtr::default(), value)));
+    *kept.0.get_mut() = LAST.swap(std::ptr::from_mut(kept).cast(), Relaxed);
 }
 
 /// Locks a mutex whose holders leave it consistent at every step.

@@ -2,7 +2,7 @@
 //! turns a mapping into words. All of this crate's `unsafe` is here.
 //!
 //! `posix` is for 64-bit Linux, macOS and FreeBSD. Anywhere else, `inert` has the same names and makes no
-//! system call. `--cfg inert` chooses that one on any platform, for its tests.
+//! system call.
 #![allow(unsafe_code)]
 
 mod buckets;
@@ -12,15 +12,13 @@ mod location;
 #[cfg(not(all(
     any(target_os = "linux", target_os = "macos", target_os = "freebsd"),
     target_pointer_width = "64",
-    target_endian = "little",
-    not(inert)
+    target_endian = "little"
 )))]
 mod inert;
 #[cfg(all(
     any(target_os = "linux", target_os = "macos", target_os = "freebsd"),
     target_pointer_width = "64",
-    target_endian = "little",
-    not(inert)
+    target_endian = "little"
 ))]
 mod posix;
 
@@ -29,15 +27,13 @@ pub use common::*;
 #[cfg(not(all(
     any(target_os = "linux", target_os = "macos", target_os = "freebsd"),
     target_pointer_width = "64",
-    target_endian = "little",
-    not(inert)
+    target_endian = "little"
 )))]
 pub use inert::*;
 pub use location::{Location, OpenError, SEGMENT_DIRECTORY};
 #[cfg(all(
     any(target_os = "linux", target_os = "macos", target_os = "freebsd"),
     target_pointer_width = "64",
-    target_endian = "little",
-    not(inert)
+    target_endian = "little"
 ))]
 pub use posix::*;

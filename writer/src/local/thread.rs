@@ -75,7 +75,9 @@ impl Thread {
     fn notice_fork(&mut self) {
         let cache = self.cache.as_ref().map(OwnedCache::get);
         if let Some(cache) = cache.filter(|cache| cache.token.get() == 0) {
-            mem::forget(mem::take(&mut self.states));
+            if !self.states.is_empty() {
+                sys::keep_for_ever(mem::take(&mut self.states));
+            }
             cache.token.set(sys::unique());
         }
     }

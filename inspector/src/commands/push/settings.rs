@@ -4,8 +4,8 @@
 //! ignored with a warning. What would send data to the wrong place or under the wrong name is an error.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 use std::env;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use opentelemetry_proto::tonic::resource::v1::Resource;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use shmstat_layout::model::compat::element_offset;
 use shmstat_layout::model::field_type::Nature;
 use shmstat_reader::{Field, Interruption, KindDifference, SeriesSnapshot, Snapshot, Value};
 
@@ -84,7 +85,7 @@ struct Step<'a> {
 impl Step<'_> {
     fn kind(&self, kind: &KindDifference) -> Vec<SystemTime> {
         let fields = &kind.after.definition.fields;
-        let old_kind = kind.before.and_then(|old| self.then.kinds.element_offset(old));
+        let old_kind = kind.before.and_then(|old| element_offset(&self.then.kinds, old));
         let old_fields = fields.iter().map(|it| kind.before?.definition.field_index(&it.name));
         let old_fields = Vec::from_iter(old_fields);
         // A definition that was out of sight comes back with its totals.
@@ -92,7 +93,8 @@ impl Step<'_> {
         let unknown = self.now.taken_at;
         let mut starts = Vec::with_capacity(kind.series.len() * fields.len());
         for series in &kind.series {
-            let old_series = series.before.and_then(|old| kind.before?.series.element_offset(old));
+            let old_series =
+                series.before.and_then(|old| element_offset(&kind.before?.series, old));
             for ((field, difference), &old) in fields.iter().zip(&series.fields).zip(&old_fields) {
                 let recorded = recorded(series.after, field);
                 let kept = || self.starts.get(old_kind?, old_series?, old?);

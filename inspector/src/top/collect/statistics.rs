@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
+use shmstat_layout::model::compat::element_offset;
 use shmstat_reader::{
     Field, FieldDifference, KindDifference, KindSnapshot, Reader, SeriesSnapshot, Snapshot, Value,
 };
@@ -137,7 +138,7 @@ impl Statistics {
         let still = Movement::default();
         let mut movements = Vec::with_capacity(kind.series.len() * fields.len());
         for series in kind.series {
-            let position = |before: &SeriesSnapshot| kind.before?.series.element_offset(before);
+            let position = |before: &SeriesSnapshot| element_offset(&kind.before?.series, before);
             let position = series.before.and_then(position);
             for (index, difference) in series.fields.into_iter().enumerate() {
                 let past = predecessors[index].zip(position);

@@ -198,7 +198,7 @@ fn open_start(location: &Location, access: Access) -> Result<(OpenFile, Vec<u8>)
     let metadata = file.metadata()?;
     if let Access::Write(owner) = access
         && ![Some(geteuid().as_raw()), Some(0), owner].contains(&Some(metadata.uid()))
-        && location.directory().metadata()?.mode() & libc::S_IWOTH != 0
+        && location.directory().metadata()?.mode() & 0o002 != 0
     {
         return Err(OpenError::Untrusted(metadata.uid()));
     }

@@ -17,7 +17,7 @@ use memmap2::{MmapMut, MmapRaw};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use super::{backend, os, pids};
-use crate::sys::common::{ExitHandler, unique};
+use crate::sys::common::{ExitHandler, keep_for_ever, unique};
 
 /// All zeros in a new process.
 struct Page {
@@ -209,9 +209,8 @@ impl<T: Default + Send + Sync> ProcessLocal<T> {
             if let Some(value) = self.existing() {
                 return Ok(value);
             }
-            // The loser of a race leaks these few bytes, once.
             let new = Box::into_raw(Box::new((ProcessId::current()?, T::default())));
-            let _ = self.0.compare_exchange(inherited, new, AcqRel, Acquire);
+            keep_for_ever(self.0.compare_exchange(inherited, new, AcqRel, Acquire).unwrap_or(new));
         }
     }
 }

@@ -80,7 +80,7 @@ impl SegmentFile {
                 .saturating_mul(space.fragment_size())
                 .saturating_add(published)
         });
-        let address_space = getrlimit(Resource::RLIMIT_AS).ok().map(|(limit, _)| limit as u64 / 2);
+        let address_space = getrlimit(os::ADDRESS_SPACE).ok().map(|(limit, _)| limit as u64 / 2);
         let limits = [space, address_space, file_size_limit().ok()];
         (limits.into_iter().flatten().min().unwrap_or(u64::MAX) / 8) as usize
     }

@@ -8,10 +8,15 @@ use std::path::Path;
 use std::ptr::NonNull;
 
 use nix::errno::Errno;
+use nix::sys::resource::Resource;
 
 use super::stat::Stat;
 use crate::memory::identity::NO_INODE;
 
+#[cfg(target_os = "macos")]
+pub const ADDRESS_SPACE: Resource = Resource::RLIMIT_AS;
+#[cfg(target_os = "freebsd")]
+pub const ADDRESS_SPACE: Resource = Resource::RLIMIT_VMEM;
 pub const COARSE_MONOTONIC: libc::clockid_t = libc::CLOCK_MONOTONIC;
 pub const COARSE_REALTIME: libc::clockid_t = libc::CLOCK_REALTIME;
 

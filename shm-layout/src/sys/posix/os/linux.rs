@@ -12,11 +12,13 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::mman::{MRemapFlags, MmapAdvise, madvise, mremap};
+use nix::sys::resource::Resource;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 
 use super::stat::Stat;
 use crate::memory::identity::NO_INODE;
 
+pub const ADDRESS_SPACE: Resource = Resource::RLIMIT_AS;
 pub const COARSE_MONOTONIC: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
 pub const COARSE_REALTIME: libc::clockid_t = libc::CLOCK_REALTIME_COARSE;
 
