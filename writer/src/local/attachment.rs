@@ -48,7 +48,7 @@ pub(crate) struct Attachment {
     pub(super) home: OnceLock<(Home<'static>, Option<usize>)>,
     /// The states of threads that have ended.
     pub(super) parked: Mutex<Vec<ThreadState>>,
-    pub(super) shared: SharedEntries,
+    pub(super) shared: SharedEntries<ThreadState>,
     pub(super) annexes: Annexes,
     pub(super) gauges: Mutex<GaugeCells>,
     /// Whether every handle has been dropped.

@@ -8,19 +8,17 @@ use std::sync::Mutex;
 use once_cell::race::OnceBox;
 use shmstat_layout::sys;
 
-use crate::local::thread_state::ThreadState;
-
 /// Beyond this many updates at once, a thread takes an entry of its own. It never waits.
 const STATES: usize = if cfg!(small_capacities) { 2 } else { 256 };
 /// A thread that shares 256 updates in this many nanoseconds spends about 0.3% of its time on them.
 const BUSY_WITHIN: u64 = 25_000_000;
 
 #[derive(Default)]
-pub(super) struct SharedEntries(OnceBox<[Mutex<Option<Box<ThreadState>>>; STATES]>);
+pub(super) struct SharedEntries<State>(OnceBox<[Mutex<Option<Box<State>>>; STATES]>);
 
-impl SharedEntries {
+impl<State: Default> SharedEntries<State> {
     /// Runs `work` with a state that nobody else has meanwhile, if there is one.
-    pub fn borrow<T>(&self, work: impl FnOnce(&mut ThreadState) -> T) -> Option<T> {
+    pub fn borrow<T>(&self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
         let states = self.0.get_or_init(|| Box::new([const { Mutex::new(None) }; STATES]));
         let mut state = states.iter().find_map(|state| state.try_lock().ok())?;
         Some(work(state.get_or_insert_default()))
