@@ -59,14 +59,15 @@ def test_every_function(build, folder, way):
     assert (limits, found["shortages"]["values"]) == ([100, 0o640], 6)
     [jobs] = found["kinds"]
     assert (jobs["series_limit"], jobs["fields"][4]["schema"]) == (50, 2)
-    workers = [left for left in found["departures"] if left["slot"]["role"] == "worker"]
+    workers = [left for left in found["departures"] if left["exit_status"] == 3]
     assert sorted(left["orderly"] for left in workers) == [False, True]
     for left in workers:
         slot = left["slot"]
-        assert (left["exit_status"], slot["state"]["name"], slot["route"]) == (3, "busy", "/{id}")
+        assert (slot["state"]["name"], slot["route"]) == ("busy", "/{id}")
         assert (slot["activity"]["text"], slot["waits"]) == ("GET /7", ["db:query"])
         assert dict(slot["attributes"]) == {"client": "::1"}
-        assert (slot["thread_id"] is None) == left["orderly"]
+        # The orderly one was in a task, whose row has no thread and no role.
+        assert (slot["thread_id"] is None, slot["role"] == "") == (left["orderly"],) * 2
 
 
 def test_the_library_exports_the_headers_functions_under_a_version_and_nothing_else(needs):

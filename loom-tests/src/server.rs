@@ -39,7 +39,7 @@ const MAX_PROCESSES: usize = 32;
 const ACTIVITY_BYTES: u32 = 16;
 const DIRTY_CHUNKS: usize = 16;
 /// As an address it is outside the heap, and as a generation it is live.
-const DIRT: u64 = 0x2222_2222_2222_2222;
+pub const DIRT: u64 = 0x2222_2222_2222_2222;
 
 /// A kind of one counter, whose entries have no sequence.
 pub fn lone() -> Definition {
@@ -135,16 +135,17 @@ impl Segment {
         while segment.geometry.published_words(segment.view().header())
             < segment.geometry.words_with(DIRTY_CHUNKS)
         {
-            registration
-                .new_entry(process.writer, 0)
-                .unwrap()
-                .unwrap()
-                .iter()
-                .for_each(|word| word.set(DIRT));
+            registration.new_entry(process.writer, 0).unwrap().unwrap();
         }
         registration.close(process.writer).unwrap();
         process.remove_kind_and_collect();
+        segment.soil(DIRT);
         segment
+    }
+
+    /// Fills each free block with `dirt`.
+    pub fn soil(self, dirt: u64) {
+        check::free_words(self.view()).into_iter().for_each(|at| self.words[at].set(dirt));
     }
 
     pub fn view(self) -> View<'static> {

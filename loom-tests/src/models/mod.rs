@@ -2,6 +2,7 @@
 
 mod departures;
 mod folds;
+mod fresh_blocks;
 mod heap;
 mod history;
 mod kinds;

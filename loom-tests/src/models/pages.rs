@@ -45,6 +45,22 @@ fn a_new_page_is_seen_whole_even_by_a_starved_reader() {
         .expect(&["a=1,1×1", "a=2,1×1+4×1", "unsettled"]);
 }
 
+/// The page is linked after the last try, during the copy that is taken as it is.
+#[test]
+fn a_reader_that_has_given_up_follows_no_link_too_early() {
+    let segment = Segment::new();
+    let entry = segment.worker().register(&paged()).entry("a");
+    entry.observe(1.0);
+    race()
+        .thread(move || {
+            entry.update(|values| values.add(0, 1));
+            entry.observe(4.0);
+        })
+        .thread(move || segment.read().contains("1×1").to_string())
+        .depth(4)
+        .expect(&["true"]);
+}
+
 #[test]
 fn two_writers_that_add_exited_pages_at_once_lose_none() {
     for second in [1.0, 4.0] {

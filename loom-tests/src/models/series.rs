@@ -135,6 +135,28 @@ fn the_last_place_is_found_on_a_new_level() {
         .expect(&["4 | 4"]);
 }
 
+/// `7` and `8` lie in the bucket of `a`, which has two cells.
+#[test]
+fn a_new_member_s_cell_is_not_taken_for_stale() {
+    let (_, [first, second]) = users(9);
+    first.series("7").unwrap();
+    race()
+        .thread(insert(first, "a"))
+        .thread(insert(second, "8"))
+        .then(insert(second, "a"))
+        .then(insert(first, "8"))
+        .expect(&["3 | 4 | 3 | 4", "4 | 3 | 4 | 3"]);
+}
+
+/// A removal that was cut short sends both through every row, and the next row is on a new page.
+#[test]
+fn a_search_for_a_vacancy_finds_the_newest_page() {
+    let (_, [first, second]) = users(9);
+    let (admin, old) = (first.process.admin().unwrap(), first.series("z").unwrap());
+    assert!(!memory::run_for(1, || _ = admin.remove_series(old)));
+    race().thread(insert(first, "a")).thread(insert(second, "b")).expect(&["2 | 3", "3 | 2"]);
+}
+
 /// The first is stopped for good before the race, and is alive all the while.
 #[test]
 fn a_stopped_inserter_holds_nobody_up() {

@@ -275,7 +275,6 @@ impl Copies {
             entry::copy(entry, shape, out, patience, |values, copy| {
                 pages.truncate(before);
                 // ORDERING(page-linked): a copy that does not settle still finds each page's key and link.
-                // No model: it takes three updates beside the read, beyond the usual depth.
                 fence(Acquire);
                 outcome = links.iter().try_for_each(|&(at, schema)| {
                     pages.copy(view, values[at], schema, copy).map(|handle| values[at] = handle)

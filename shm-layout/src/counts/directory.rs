@@ -207,7 +207,7 @@ impl<'a> Directory<'a> {
         let read = |_: &mut _, row, link, address| {
             let header = self.view.span(address, BLOCK_HEADER_WORDS)?;
             // ORDERING(entry-listed): the version is final once there is an entry.
-            // No model: it takes a lost registration and a lagging word, beyond the usual depth.
+            // No model: it takes two registrations searched to depth 3, which is too large.
             let has_entries = header.acquire(ENTRIES) != 0;
             // A version that is newer than `schema` has nothing from before now.
             let is_known = has_entries && schema.position(header.get(VERSION)).is_some();

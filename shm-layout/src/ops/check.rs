@@ -45,6 +45,20 @@ pub fn check(view: View, is_alive: &mut dyn FnMut(AttachId) -> bool) -> Result<S
     tries.find_map(|space| space).ok_or(Fault::Busy)?
 }
 
+/// The address of each word of each free block, for models to fill with old data.
+#[cfg(loom)]
+pub fn free_words(view: View) -> HashSet<usize> {
+    let blocks = |chunk| {
+        let end = view.geometry().words_with(chunk + 1);
+        end - heap::MAX_BLOCK_WORDS..end
+    };
+    let mut free = HashSet::from_iter((0..heap::chunk_count(view)).flat_map(blocks));
+    let take =
+        |block: heap::Block| (0..block.words).for_each(|at| _ = free.remove(&(block.address + at)));
+    heap::for_each_block(view, take).expect("a sound heap");
+    free
+}
+
 async fn check_once(
     view: View<'_>,
     pace: &Pace,

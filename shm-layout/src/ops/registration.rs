@@ -226,7 +226,7 @@ impl Registration {
                 let text = &writer.series_text(text);
                 let draft = || {
                     // ORDERING(floor-raised): pairs with `evict`.
-                    // No model: the race of two evictors fails only without the other fence.
+                    // No model: `needs_headroom` acquires too, after the room was seen.
                     fence(Acquire);
                     let payload = region.words.get(kind::EVICTION_FLOOR);
                     Draft { key, text, payload, created_at: writer.host.wall_clock() }

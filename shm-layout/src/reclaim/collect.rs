@@ -82,7 +82,6 @@ pub(crate) async fn mark_pinned(view: View<'_>, marks: &mut Marks<'_>) -> Result
         // A pin that is about to be given up may name anything.
         let region = heap::block_starting_at(view, address).filter(is_region);
         // ORDERING(region-ready): pairs with `Claim::turn_into_region`.
-        // No model: it takes a stale pin, a sweep and a new kind in one race.
         fence(Acquire);
         if region.is_some_and(|region| marks.mark(&region)) {
             Region::at(view, address)?.walk_links(marks).await?;

@@ -103,7 +103,6 @@ impl<'a> Index<'a> {
                         let old = Cell(word.acquire());
                         let free = old.0 == 0 || reuse && is_stale(old)?;
                         // ORDERING(cell-ready): whoever finds the cell finds the member in its row.
-                        // No model: the fence of `insert-race` covers for it in every race tried.
                         if old == new || free && word.cas(old.0, new.0, Release) {
                             return Ok(Try::Done(()));
                         }

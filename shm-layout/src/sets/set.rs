@@ -63,7 +63,7 @@ impl<'a> Set<'a> {
     /// The highest id that has been used.
     pub fn highest(&self) -> usize {
         // ORDERING(row-ready): pairs with `place_at_end`.
-        // No model: it takes a new page and a vacancy in one race.
+        // No model: a search starts on an older page, and acquires that link first.
         self.header.acquire(HIGHEST).min(MAX_MEMBERS.into()) as usize
     }
 
@@ -282,7 +282,6 @@ impl<'a> Set<'a> {
             let row = self.rows.make_row(writer, id)?;
             let placed = member::try_place(writer, id, row.into(), record, State::Pending);
             // ORDERING(row-ready): whoever counts up to this id finds its page.
-            // No model: it takes a new page and a vacancy in one race.
             self.hint(writer, HIGHEST).raise(id as u64, Release);
             if placed.is_some() {
                 return Ok(placed);

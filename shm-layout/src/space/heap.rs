@@ -155,7 +155,6 @@ impl<'a> Claim<'a> {
     pub fn turn_into_region(&mut self) {
         self.block.state = Use::Kind.owned_by(self.writer.id);
         // ORDERING(region-ready): a collector that takes the block for a region finds it zeroed.
-        // No model: it takes a stale pin, a sweep and a new kind in one race.
         self.writer.writable(self.block.owner)[0].release(self.block.state);
     }
 
@@ -289,7 +288,7 @@ fn claim_in(writer: Writer, chunk: usize, class: usize, state: u64) -> Result<Op
             // The chunk may have changed class since we chose it. While we hold a word, it cannot.
             if class_of(*writer, chunk) == Some(class) {
                 // ORDERING(chunk-released): pairs with `release_chunk`.
-                // No model: other fences order the chunk's two users in every race tried.
+                // No model: a race of a fold, a collection and a claim is too large to search that deep.
                 fence(Acquire);
                 return Ok(Some(block_at(*writer, chunk, class, owners, index, state)));
             }
@@ -389,7 +388,7 @@ fn release_chunk(writer: Writer, chunk: usize, owners: &[Word]) {
     let taken = owners.iter().take_while(|owner| owner.cas(0, held, Relaxed)).count();
     if taken == owners.len() {
         // ORDERING(chunk-released): `block-free` for smaller blocks, whose owner words are others.
-        // No model: other fences order the chunk's two users in every race tried.
+        // No model: a fold fences too, so it takes two collectors and a claim, which is too large.
         writer.writable(chunk_table(*writer))[chunk].release(0);
     }
     // ORDERING(block-free): whoever claims one of these words sees that the class has gone.

@@ -56,7 +56,6 @@ impl<'a> Table<'a> {
             if link.get(0) == 0 {
                 let page = heap::claim(writer, words, Use::Page)?;
                 // ORDERING(page-ready): whoever finds the page finds it zeroed.
-                // No model: in every race tried, old words in a page only look like taken rows.
                 if writer.writable(link)[0].cas(0, page.address() as u64, Release) {
                     page.linked();
                 }
@@ -86,7 +85,6 @@ impl<'a> Table<'a> {
             let words = if pages > 1 { PAGE_WORDS } else { self.rows_per_page * self.width };
             prepare(link, words)?;
             // ORDERING(page-ready): pairs with `make_row`.
-            // No model: in every race tried, old words in a page only look like taken rows.
             let address = link.acquire(0) as usize;
             if address == 0 {
                 return Ok(None);

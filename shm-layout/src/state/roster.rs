@@ -45,7 +45,7 @@ pub(crate) fn stand_ins(view: View) -> Result<Vec<(AttachId, SlotData)>> {
         let Some(process) = block.process() else { continue };
         let slot = read_stand_in(view, &block, process)?;
         // ORDERING(block-reused): pairs with `heap::claim`.
-        // No model: the block's next owner would have to write a process's identity there.
+        // No model: the census drops what it read of a process that was folded meanwhile.
         fence(Acquire);
         found.extend(block.is_unchanged().then_some((process, slot)));
     }

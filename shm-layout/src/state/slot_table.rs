@@ -39,7 +39,6 @@ fn ever_used(view: View) -> usize {
 #[inline]
 fn body(view: View, index: usize) -> Result<Option<Words>> {
     // ORDERING(body-ready): pairs with `furnish`.
-    // No model: the old words would have to hold the new owner's attach id.
     match body_links(view).acquire(index) as usize {
         0 => Ok(None),
         address => view.span(address, slot::body_words(view.geometry().activity_bytes)).map(Some),
@@ -144,7 +143,6 @@ impl<'a> Search<'a> {
                 let claim = heap::claim(writer, words, Use::Slot)?;
                 let words = claim.words;
                 // ORDERING(body-ready): whoever finds the body finds it zeroed.
-                // No model: the old words would have to hold the new owner's attach id.
                 writer.writable(body_links(*writer))[index].release(claim.address() as u64);
                 claim.linked();
                 words
