@@ -36,6 +36,9 @@
 //!
 //! Set-up can fail; recording cannot. What has nowhere to go is counted in [`Shortages`].
 //!
+//! It records on 64-bit Linux, macOS and FreeBSD. Anywhere else, such as on Windows, the whole API is
+//! there and set-up succeeds, but nothing is recorded and no file is touched.
+//!
 //! | To | Start at |
 //! |---|---|
 //! | Count | [`Segment::register`] and [`Handle`] |

@@ -1,7 +1,6 @@
 //! Why a process has gone, and what it had in flight.
 
 use std::os::unix::process::ExitStatusExt;
-use std::panic::catch_unwind;
 use std::process::ExitStatus;
 use std::time::SystemTime;
 
@@ -119,7 +118,7 @@ fn a_fatal_panic_is_not_orderly_and_has_its_stack_and_request_but_a_caught_one_i
     let segment = segment();
     let [fatal, caught] = [101, 0].map(|status| {
         let child = fork(|_| {
-            assert!(catch_unwind(|| check_out(&segment)).is_err());
+            assert!(std::panic::catch_unwind(|| check_out(&segment)).is_err());
             std::process::exit(status);
         });
         reap(&segment, child)

@@ -47,8 +47,12 @@ unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::time
         if ORIGINAL.load(Relaxed).is_null() {
             ORIGINAL.store(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr()), Relaxed);
         }
+        // A static program has no original to be found.
         let result =
-            std::mem::transmute::<*mut c_void, Original>(ORIGINAL.load(Relaxed))(clock, time);
+            match std::mem::transmute::<*mut c_void, Option<Original>>(ORIGINAL.load(Relaxed)) {
+                Some(original) => original(clock, time),
+                None => libc::syscall(libc::SYS_clock_gettime, clock, time) as c_int,
+            };
         if result == 0 && matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE) {
             (*time).tv_sec += WALL_CLOCK_STEP.load(Relaxed);
         }
@@ -68,13 +72,14 @@ unsafe extern "C" fn madvise(start: *mut c_void, length: usize, advice: c_int) -
     unsafe { libc::syscall(libc::SYS_madvise, start, length, advice) as c_int }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn fstatfs64(file: c_int, found: *mut libc::statfs64) -> c_int {
+#[cfg_attr(target_env = "gnu", unsafe(export_name = "fstatfs64"))]
+#[cfg_attr(not(target_env = "gnu"), unsafe(no_mangle))]
+unsafe extern "C" fn fstatfs(file: c_int, found: *mut libc::statfs) -> c_int {
     // SAFETY: the caller's arguments.
     unsafe {
         let result = libc::syscall(libc::SYS_fstatfs, file, found) as c_int;
         if result == 0 && DISGUISES.load(Relaxed) {
-            (*found).f_type = libc::TMPFS_MAGIC;
+            (*found).f_type = libc::TMPFS_MAGIC as _;
         }
         result
     }
