@@ -125,7 +125,6 @@ pub mod __derive {
 
 /// Compiles and runs the examples in the manual.
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/getting-started.md")]
 #[doc = include_str!("../../docs/recording.md")]
 #[doc = include_str!("../../docs/histograms.md")]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
 use nix::pty::{self, PtyMaster};
-use nix::sys::termios::{Termios, tcgetattr};
+use nix::sys::termios::{InputFlags, LocalFlags, OutputFlags, tcgetattr};
 
 use crate::support::{Output, Running, rows};
 
@@ -18,7 +18,7 @@ pub struct Terminal {
     master: PtyMaster,
     slave: File,
     emulator: vt100::Parser,
-    settings: Termios,
+    settings: Modes,
 }
 
 impl Terminal {
@@ -31,7 +31,7 @@ impl Terminal {
         let options = options.read(true).write(true).custom_flags(OFlag::O_NOCTTY.bits());
         let slave = options.open(pty::ptsname_r(&master).unwrap()).unwrap();
         let (rows, columns) = set_size(&slave, 80, 24);
-        let settings = tcgetattr(&slave).unwrap();
+        let settings = modes(&slave);
 
         let mut command = Command::new("setsid");
         command.args(["--ctty", env!("CARGO_BIN_EXE_shmstat")]).args(args);
@@ -90,7 +90,7 @@ impl Terminal {
             let screen = this.screen();
             !screen.alternate_screen()
                 && !screen.hide_cursor()
-                && tcgetattr(&this.slave).unwrap() == this.settings
+                && modes(&this.slave) == this.settings
         })
     }
 
@@ -105,6 +105,14 @@ impl Terminal {
         drop(self.master);
         self.process.wait()
     }
+}
+
+type Modes = (InputFlags, OutputFlags, LocalFlags);
+
+/// Not the whole struct, of which musl leaves a part unset.
+fn modes(terminal: &File) -> Modes {
+    let all = tcgetattr(terminal).unwrap();
+    (all.input_flags, all.output_flags, all.local_flags)
 }
 
 fn set_size(terminal: &File, width: u16, height: u16) -> (NonZeroU16, NonZeroU16) {

@@ -186,7 +186,8 @@ fn a_process_that_is_out_of_address_space_says_so_and_recovers() {
         in_child(|| {
             (1..800).for_each(|id| shop.hits.update_with_text(Id { id }, &text, |m| m.count.inc()))
         });
-        limit_address_space(0);
+        // Enough for the heap, and not for a window.
+        limit_address_space(MIB);
         assert_refused(Segment::open("./shop"), "out of address space");
         assert_refused(shop.reader.series("hits", &["799"]), "out of address space");
         shop.spread(799..800);
