@@ -64,7 +64,7 @@ const CASES: &[Case] = &[
         let pool = segment.register::<Pool>().unwrap().series(());
         repeat(calls, move || pool.update(|m| m.busy.inc()));
     }),
-    ("Look up two labels, and `inc`", 161, |segment, calls| {
+    ("Look up two labels, and `inc`", 153, |segment, calls| {
         let http = segment.register::<Http>().unwrap();
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
     }),
@@ -72,17 +72,17 @@ const CASES: &[Case] = &[
         let logins = segment.register::<Logins>().unwrap();
         repeat(calls, move || logins.update(Login { failed: black_box(true) }, |m| m.count.inc()));
     }),
-    ("Two labels, past the series limit", 2000, |segment, calls| {
+    ("Two labels, past the series limit", 1200, |segment, calls| {
         let http = segment.register::<Http>().unwrap();
         http.update(request("/"), |m| m.requests.inc());
         repeat(calls, move || http.update(request("/cart"), |m| m.requests.inc()));
     }),
-    ("`inc`, held handle, kind defined at run time", 170, |segment, calls| {
+    ("`inc`, held handle, kind defined at run time", 175, |segment, calls| {
         let definition = Definition::new("jobs").field(Field::counter("done"));
         let jobs = segment.register_definition(definition).unwrap().series(&[] as &[&str]);
         repeat(calls, move || jobs.update(|m| m.add(0, 1)));
     }),
-    ("Enter and leave a wait", 49, |segment, calls| {
+    ("Enter and leave a wait", 51, |segment, calls| {
         let query = segment.wait_event("db:query").unwrap();
         repeat(calls, move || drop((query.enter(), black_box(()))));
     }),
