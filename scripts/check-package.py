@@ -1,6 +1,6 @@
 """Installs one package of dist/ in an empty folder, and has it do shmstat's main job.
 
-Workers count and are killed, and the totals must be exact. Run it with a Python that the package is for.
+Workers count and are killed, and the totals must be exact. Run it with a Python that suits it.
 """
 
 import os

@@ -1,4 +1,4 @@
-//! A server's whole use of the crate. `scripts/test-targets` links it for other platforms, and runs it
+//! A server's whole use of the crate. `scripts/link-targets` links it for other platforms, and runs it
 //! as a 32-bit program, which must record nothing.
 
 use std::time::Duration;
