@@ -53,7 +53,8 @@ pub fn follow_forks() {
 #[pyclass(frozen, module = "shmstat._native")]
 pub struct Watch {
     shared: ManuallyDrop<Box<Shared>>,
-    thread: Option<libc::pthread_t>,
+    /// A `pthread_t`. With musl that is a pointer, which is not `Send`.
+    thread: Option<usize>,
     process: u32,
 }
 
@@ -95,7 +96,7 @@ impl Shared {
     /// # Safety
     ///
     /// The thread must be joined before `self` is freed.
-    unsafe fn spawn(&self) -> Option<libc::pthread_t> {
+    unsafe fn spawn(&self) -> Option<usize> {
         extern "C" fn run(shared: *mut c_void) -> *mut c_void {
             // SAFETY: see `spawn`.
             unsafe { &*shared.cast::<Shared>() }.watch();
@@ -110,7 +111,7 @@ impl Shared {
             libc::pthread_attr_setstacksize(attributes, STACK_BYTES);
             let error = libc::pthread_create(thread.as_mut_ptr(), attributes, run, shared as _);
             libc::pthread_attr_destroy(attributes);
-            (error == 0).then(|| thread.assume_init())
+            (error == 0).then(|| thread.assume_init() as usize)
         };
         let _ = signals.thread_set_mask();
         thread
@@ -150,7 +151,7 @@ impl Drop for Watch {
         self.shared.stopping.notify_one();
         // SAFETY: the thread is this process's and is joined once. Then nothing else has the box.
         unsafe {
-            self.thread.map(|thread| libc::pthread_join(thread, std::ptr::null_mut()));
+            self.thread.map(|thread| libc::pthread_join(thread as _, std::ptr::null_mut()));
             ManuallyDrop::drop(&mut self.shared);
         }
     }
