@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _TRIES = 16
 _MOST_LABELS = 32
 # A reader may have missed an info's newest series, so it must still find one of those before.
+# Readers count on this many to tell when they have missed them all.
 _EARLIER_VALUES = 3
 
 

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import itertools
 import math
+import mmap
 import os
 import re
 import shutil
@@ -151,6 +152,36 @@ def test_an_info_or_an_enum_has_one_whole_value_during_a_change_and_after_a_kill
     build.info({"a": "0", "b": "0"})
     kinds = {kind["name"]: kind for kind in shmstat.snapshot()["kinds"]}
     assert (version(), len(kinds["build"]["series"])) == ("0", 4)
+
+
+def test_a_scrape_that_is_stopped_while_an_info_changes_still_shows_it(registry):
+    build = Info("build", "h", ["job"], registry=registry)
+    # A reading passes the rows that x will use, and then takes long over the others.
+    for job in range(200):
+        build.labels(job).info({"v": "first"})
+    for job in range(8):
+        build.remove(job)
+    build.labels("x").info({"v": "first"})
+    pages, misses, pid = range(3)
+    shared = memoryview(mmap.mmap(-1, 24)).cast("Q")
+
+    def scrape_for_ever():
+        shared[pid] = os.getpid()
+        while True:
+            page = shmstat._collect.read({"build"}).text(False, False)
+            shared[misses] += b'job="x"' not in page
+            shared[pages] += 1
+
+    with worker(scrape_for_ever, wait=False):
+        for number in range(100):
+            before = shared[pages]
+            until(lambda before=before: shared[pages] > before)
+            os.kill(shared[pid], signal.SIGSTOP)
+            os.waitpid(shared[pid], os.WUNTRACED)
+            for step in range(5):
+                build.labels("x").info({"v": f"{number}.{step}"})
+            os.kill(shared[pid], signal.SIGCONT)
+    assert shared[misses] == 0
 
 
 def test_a_kill_after_each_step_of_a_change_leaves_the_new_value(registry, folder):

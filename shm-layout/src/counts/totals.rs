@@ -26,13 +26,18 @@ use crate::memory::access::{AttachId, Budget, View};
 use crate::memory::word::{Words, fence};
 use crate::model::definition::{Definition, Field};
 use crate::model::fault::{Fault, Result, Try, retry};
-use crate::model::field_type::Combine;
+use crate::model::field_type::{Combine, ExportedType};
 use crate::model::key;
 use crate::sets::member::{self, Times};
 use crate::state::fold_log::Window;
 
-/// A reading starts again only if the kind's definitions change or the fold log laps it.
-const READINGS: usize = 8;
+/// A reading starts again only if the kind's definitions change, the fold log laps it, or an info outruns it.
+const READINGS: usize = 12;
+/// So many readings at most are given up for an info, so that one which never rests is still read.
+const INFO_RETRIES: usize = 4;
+/// An info's value moves to a new series at each change, and its writer keeps the latest four. So a reading
+/// can miss them all only if it spans this many changes of the set: four insertions and a removal.
+const OUTRUNNING_CHANGES: u64 = 5;
 /// Memory is reserved for this many at most, since a damaged kind may claim millions.
 const EXPECTED_SERIES: usize = 2048;
 
@@ -81,9 +86,11 @@ pub fn read(
     scratch: &mut Scratch,
     is_alive: &mut dyn FnMut(AttachId) -> bool,
 ) -> Result<Option<KindTotals>> {
+    let is_whole = query.labels.is_none() && query.matching.is_empty() && query.process.is_none();
+    let mut info_retries = if is_whole && query.ids.is_none() { INFO_RETRIES } else { 0 };
     retry(READINGS, || {
         let mut copies = Copies::reusing(std::mem::take(&mut scratch.words), scratch.budget);
-        let reading = read_once(view, kind, query, &mut copies, is_alive);
+        let reading = read_once(view, kind, query, &mut copies, &mut info_retries, is_alive);
         scratch.words = copies.words;
         // ORDERING(block-reused): pairs with `heap::claim`. A removed kind's region may be anything.
         // No model: `current` fences too, and then looks again.
@@ -103,6 +110,7 @@ fn read_once(
     kind: Kind,
     query: Query,
     copies: &mut Copies,
+    info_retries: &mut usize,
     is_alive: &mut dyn FnMut(AttachId) -> bool,
 ) -> Result<Try<Option<KindTotals>>> {
     let region = kind.open(view)?;
@@ -110,6 +118,9 @@ fn read_once(
     if schema.versions.is_empty() {
         return Ok(Try::Done(None));
     }
+    let mut fields = schema.versions.iter().flat_map(|version| &version.definition.fields);
+    let is_info = fields.any(|field| field.exported_type == ExportedType::Info);
+    let changes = (is_info && *info_retries > 0).then(|| region.series().changes()).transpose()?;
     let window = Window::open(view);
     let gathered = gather(view, region, &schema, query, copies, is_alive);
     // ORDERING(block-reused): pairs with `heap::claim`. A retired column may be anything.
@@ -119,6 +130,13 @@ fn read_once(
         return Ok(Try::Again);
     }
     let mut reading = gathered?;
+    if let Some([all, removals]) = changes {
+        let now = region.series().changes()?;
+        if now[0].wrapping_sub(all) >= OUTRUNNING_CHANGES && now[1] != removals {
+            *info_retries -= 1;
+            return Ok(Try::Again);
+        }
+    }
     let Some(kind) = kind.current(view)? else {
         return Ok(Try::Done(None));
     };

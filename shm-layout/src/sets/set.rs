@@ -126,6 +126,18 @@ impl<'a> Set<'a> {
         Ok(())
     }
 
+    /// Two counts that never fall: of all changes to members, and of those but for insertions that stand.
+    pub fn changes(&self) -> Result<[u64; 2]> {
+        let (mut all, mut occupied) = (0u64, 0);
+        self.for_each_row(&mut Budget::default(), |_, _, row| {
+            let generation = Generation(row.get(GENERATION));
+            all = all.wrapping_add(generation.version());
+            occupied += u64::from(generation.state() != State::Vacant);
+            Ok(())
+        })?;
+        Ok([all, all.wrapping_sub(occupied)])
+    }
+
     /// Each live member with its key.
     pub fn members(&self) -> Result<Vec<(Seen<'a>, Vec<u8>)>> {
         let mut members = Vec::new();
