@@ -60,6 +60,8 @@ def _accept_segment(exporter: ModuleType) -> None:
     """
     if check := getattr(exporter, "_check_multiproc_env_var", None):
         vars(exporter)["_check_multiproc_env_var"] = lambda: _segment.name() or check()
+    # It may have taken prometheus_client's already, and older versions of that need the folder too.
+    vars(exporter)["pc_mark_process_dead"] = mark_process_dead
 
 
 def _redirect(original: Any, ours: Any) -> None:
