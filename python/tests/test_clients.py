@@ -111,7 +111,7 @@ def test_mysql(check):
 
 def test_sqlite_also_with_factories_and_under_django(check):
     check("""
-        import sqlite3, django.conf, django.db
+        import sqlite3, sys, django.conf, django.db
         from probe import request
 
         class Mine(sqlite3.Connection):
@@ -131,9 +131,11 @@ def test_sqlite_also_with_factories_and_under_django(check):
             assert waited() == "db:commit"
             mine = sqlite3.dbapi2.connect(":memory:", 5, 0, None, True, Mine)
             assert isinstance(mine, Mine) and mine.execute("select 'a'").fetchone() == ("A",)
-        assert statements() == dict.fromkeys(
+        # In Python 3.10, `executescript` calls `commit` too.
+        commits = 2 if sys.version_info < (3, 11) else 1
+        assert statements() == {"COMMIT": (commits, 0)} | dict.fromkeys(
             ["SELECT waits()", "SELECT ? AS a", "CREATE TABLE t (a)", "INSERT INTO t VALUES (...)",
-             "COMMIT", "SELECT ?"], (1, 0)), statements()
+             "SELECT ?"], (1, 0)), statements()
 
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
         django.conf.settings.configure(DATABASES={"default": database})

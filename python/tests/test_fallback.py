@@ -8,6 +8,7 @@ from support import environment
 # The standard library reads the platform when it is imported, so that comes first.
 ELSEWHERE = """
 import asyncio, importlib.metadata, sys, warnings, opentelemetry.metrics, prometheus_client
+asyncio.new_event_loop().close()  # Which makes it choose the real system's loop.
 sys.platform = "win32"
 sys.modules.update(dict.fromkeys(["shmstat._native", "grp", "pwd", "fcntl"]))
 """

@@ -26,10 +26,11 @@ FAILURES = {
     "TestHistogram.test_repr": OWN_NAME,
     "TestInfo.test_repr": OWN_NAME,
     "TestGauge.test_time_block_decorator_with_label": "it patches a clock inside prometheus_client",
-    "TestCollectorRegistry.test_restricted_registry_does_not_yield_while_locked": (
-        "it asks the registry's private lock for `locked`, which a re-entrant one lacks"
-    ),
 }
+if sys.version_info < (3, 14):
+    FAILURES["TestCollectorRegistry.test_restricted_registry_does_not_yield_while_locked"] = (
+        "it asks the registry's private lock for `locked`, which a re-entrant one lacks"
+    )
 # A busy machine fails these on prometheus_client's own classes too.
 RACES = {
     # It sleeps, and then expects another thread to have finished.
