@@ -82,7 +82,7 @@ const CASES: &[Case] = &[
         let jobs = segment.register_definition(definition).unwrap().series(&[] as &[&str]);
         repeat(calls, move || jobs.update(|m| m.add(0, 1)));
     }),
-    ("Enter and leave a wait", 51, |segment, calls| {
+    ("Enter and leave a wait", 49, |segment, calls| {
         let query = segment.wait_event("db:query").unwrap();
         repeat(calls, move || drop((query.enter(), black_box(()))));
     }),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
 use nix::pty::{self, PtyMaster};
-use nix::sys::termios::{InputFlags, LocalFlags, OutputFlags, tcgetattr};
+use nix::sys::termios::{ControlFlags, InputFlags, LocalFlags, OutputFlags, tcgetattr};
 
 use crate::support::{Output, Running, rows};
 
@@ -107,12 +107,12 @@ impl Terminal {
     }
 }
 
-type Modes = (InputFlags, OutputFlags, LocalFlags);
+type Modes = (InputFlags, OutputFlags, ControlFlags, LocalFlags);
 
 /// Not the whole struct, of which musl leaves a part unset.
 fn modes(terminal: &File) -> Modes {
     let all = tcgetattr(terminal).unwrap();
-    (all.input_flags, all.output_flags, all.local_flags)
+    (all.input_flags, all.output_flags, all.control_flags, all.local_flags)
 }
 
 fn set_size(terminal: &File, width: u16, height: u16) -> (NonZeroU16, NonZeroU16) {

@@ -59,6 +59,13 @@ pub struct Query<'q> {
     pub ignores_restarts: bool,
 }
 
+impl Query<'_> {
+    fn is_partial(&self) -> bool {
+        let has_filter = self.labels.is_some() || !self.matching.is_empty();
+        has_filter || self.ids.is_some() || self.process.is_some()
+    }
+}
+
 /// What a reader keeps from one kind to the next.
 #[derive(Default)]
 pub struct Scratch {
@@ -86,8 +93,7 @@ pub fn read(
     scratch: &mut Scratch,
     is_alive: &mut dyn FnMut(AttachId) -> bool,
 ) -> Result<Option<KindTotals>> {
-    let is_whole = query.labels.is_none() && query.matching.is_empty() && query.process.is_none();
-    let mut info_retries = if is_whole && query.ids.is_none() { INFO_RETRIES } else { 0 };
+    let mut info_retries = if query.is_partial() { 0 } else { INFO_RETRIES };
     retry(READINGS, || {
         let mut copies = Copies::reusing(std::mem::take(&mut scratch.words), scratch.budget);
         let reading = read_once(view, kind, query, &mut copies, &mut info_retries, is_alive);
@@ -181,7 +187,7 @@ fn gather<'a>(
         columns: Columns::of(view, std::slice::from_ref(version))?,
         found: Vec::new(),
         targets: Targets::default(),
-        is_partial: filter.is_some() || query.ids.is_some() || query.process.is_some(),
+        is_partial: query.is_partial(),
         live: Vec::new(),
         exited: Vec::new(),
     };

@@ -126,7 +126,7 @@ impl<'a> Set<'a> {
         Ok(())
     }
 
-    /// Two counts that never fall: of all changes to members, and of those but for insertions that stand.
+    /// How often members have been inserted, reset or removed, and a count that only the last two raise.
     pub fn changes(&self) -> Result<[u64; 2]> {
         let (mut all, mut occupied) = (0u64, 0);
         self.for_each_row(&mut Budget::default(), |_, _, row| {
